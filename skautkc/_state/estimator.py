@@ -1,0 +1,69 @@
+"""The plain, versioned state that pickles and saved models share."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+FORMAT_VERSION = 1
+
+
+def check_format_version(version: int) -> None:
+    """Refuse state that a later release wrote."""
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This was stored in format version {version}, but this release of skautkc reads "
+            f"versions up to {FORMAT_VERSION}. Upgrade skautkc to open it."
+        )
+
+
+class VersionedState(BaseEstimator):
+    """An estimator that pickles as ``{"format_version", "params", "attributes"}``.
+
+    What our estimators put in ``attributes`` is limited to None, numbers, strings, NumPy arrays,
+    SciPy CSR arrays, and lists, tuples and dicts of these, so that no private class and no
+    device is needed to read it. Attribute names, private ones too, are part of the format.
+    """
+
+    def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Replace live objects, such as torch modules, by plain data."""
+        return attributes
+
+    def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Undo `_export_attributes`."""
+        return attributes
+
+    def __getstate__(self) -> dict[str, Any]:
+        params = self.get_params(deep=False)
+        attributes = {name: value for name, value in vars(self).items() if name not in params}
+        return {
+            "format_version": FORMAT_VERSION,
+            "params": params,
+            "attributes": self._export_attributes(attributes),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format_version(state["format_version"])
+        # A parameter added since the state was written takes its default, which therefore has
+        # to mean the behaviour from before it existed.
+        signature = inspect.signature(type(self)).parameters
+        defaults = {name: p.default for name, p in signature.items() if p.default is not p.empty}
+        vars(self).update(defaults | state["params"])
+        vars(self).update(self._import_attributes(dict(state["attributes"])))
+
+
+@contextmanager
+def rollback_on_error(estimator: BaseEstimator) -> Iterator[None]:
+    """Put the estimator's attributes back if the block fails or is interrupted.
+
+    The block must replace fitted attributes, not change them in place.
+    """
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise

@@ -1,0 +1,35 @@
+"""Checks of users' input that more than one module needs."""
+
+from skautkc._validation.scalars import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    is_auto,
+)
+from skautkc._validation.targets import (
+    as_array,
+    check_sample_weight,
+    encode_known_labels,
+    encode_labels,
+    find_columns,
+    list_labels,
+    partial_fit_classes,
+    training_weights,
+)
+
+__all__ = [
+    "as_array",
+    "check_choice",
+    "check_count",
+    "check_flag",
+    "check_number",
+    "check_sample_weight",
+    "encode_known_labels",
+    "encode_labels",
+    "find_columns",
+    "is_auto",
+    "list_labels",
+    "partial_fit_classes",
+    "training_weights",
+]

@@ -1,0 +1,140 @@
+"""Checks labels and scores, and decides which column belongs to which label."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from skautkc._validation import as_array, find_columns, list_labels
+
+
+@dataclass(frozen=True)
+class TrueLabels:
+    """The true labels, matched with the columns of the scores."""
+
+    distinct: np.ndarray
+    """The sorted distinct true labels."""
+    codes: np.ndarray
+    """Each row's position in `distinct`."""
+    column_labels: np.ndarray
+    """The label of each column of the scores."""
+    columns: np.ndarray
+    """Each row's true column, or -1 if its label has none."""
+
+
+def check_scores(y_score: ArrayLike) -> np.ndarray:
+    """Scores as a numeric matrix, not copied if they already are one."""
+    if sparse.issparse(y_score):
+        raise ValueError("y_score is sparse. Pass a dense score for every class: .toarray().")
+    try:
+        scores = as_array(y_score)
+        if scores.dtype.kind == "O":
+            scores = scores.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "y_score must hold a number for every row and class, with none missing."
+        ) from error
+    if scores.dtype.kind not in "fiub":
+        raise ValueError(
+            f"y_score must hold real numbers, not {scores.dtype}. Pass the output of "
+            "decision_function or predict_proba, not of predict."
+        )
+    if scores.size == 0:
+        raise ValueError(f"y_score is empty (shape {scores.shape}): there is nothing to score.")
+    if scores.ndim == 1:
+        if ((scores >= 0) & (scores <= 1)).all():
+            raise ValueError(
+                "y_score is one-dimensional and within [0, 1], so it could hold probabilities or "
+                "margins. Pass two columns: np.column_stack([1 - p, p]) for probabilities, or "
+                "np.column_stack([-m, m]) for margins."
+            )
+        return margins_to_columns(scores)
+    if scores.ndim != 2 or scores.shape[1] < 2:
+        raise ValueError(
+            f"y_score must have shape (n_samples, n_classes) with at least two columns, got "
+            f"{scores.shape}."
+        )
+    return scores
+
+
+def margins_to_columns(margins: np.ndarray) -> np.ndarray:
+    signed = margins.astype(np.result_type(margins, np.float32))
+    return np.column_stack([-signed, signed])
+
+
+def match_labels(y_true: ArrayLike, labels: ArrayLike | None, n_columns: int) -> TrueLabels:
+    """Find each true label's column, among `labels` or among labels that are safe to infer."""
+    distinct, codes = _distinct_labels(y_true)
+    if labels is None:
+        column_labels = _infer_column_labels(distinct, n_columns)
+    else:
+        column_labels = _check_column_labels(labels, n_columns)
+    columns = find_columns(distinct, column_labels)
+    if (columns < 0).all():
+        raise ValueError(
+            f"No true label has a column in the scores: y_true has {list_labels(distinct)}, and "
+            f"the columns' labels are {list_labels(column_labels)}. Are they of the same type?"
+        )
+    return TrueLabels(distinct, codes, column_labels, columns[codes])
+
+
+def warn_of_labels_without_column(truth: TrueLabels, stacklevel: int) -> None:
+    unknown = truth.distinct[np.unique(truth.codes[truth.columns < 0])]
+    if len(unknown):
+        warnings.warn(
+            f"y_true has labels with no column in y_score: {list_labels(unknown)}. Their rows "
+            "count as misses at every k. Check their spelling, and labels=.",
+            UserWarning,
+            stacklevel=stacklevel + 1,
+        )
+
+
+def _distinct_labels(y_true: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    y = as_array(y_true)
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim != 1 or len(y) == 0:
+        raise ValueError(
+            f"y_true must hold one label per row, got shape {y.shape}. For one-hot labels, pass "
+            "y_true.argmax(axis=1)."
+        )
+    problem = "y_true has missing labels (NaN or None), or mixes strings and numbers."
+    try:
+        distinct, codes = np.unique(y, return_inverse=True)
+        has_missing = any(label is None or label != label for label in distinct.tolist())
+    except TypeError as error:
+        raise ValueError(problem) from error
+    if has_missing:
+        raise ValueError(problem)
+    return distinct, codes
+
+
+def _infer_column_labels(distinct: np.ndarray, n_columns: int) -> np.ndarray:
+    if len(distinct) == n_columns:
+        return distinct
+    indices = np.arange(n_columns)
+    positions = find_columns(distinct, indices)
+    # Without a 0, the labels might count from 1.
+    if positions.min() == 0:
+        return indices
+    raise ValueError(
+        f"y_score has {n_columns} columns and y_true has {len(distinct)} distinct labels "
+        f"({list_labels(distinct)}), so which column is which is unknown. Pass the columns' "
+        f"labels in order: labels=estimator.classes_, or labels=range({n_columns}) if y_true "
+        "holds column indices."
+    )
+
+
+def _check_column_labels(labels: ArrayLike, n_columns: int) -> np.ndarray:
+    column_labels = as_array(labels)
+    if column_labels.shape != (n_columns,):
+        raise ValueError(
+            f"labels must list one label for each of y_score's {n_columns} columns, in order; "
+            f"got shape {column_labels.shape}."
+        )
+    repeated = find_columns(column_labels, column_labels) != np.arange(n_columns)
+    if repeated.any():
+        raise ValueError(f"labels has duplicates: {list_labels(column_labels[repeated])}.")
+    return column_labels

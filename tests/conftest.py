@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets, which is no part of the repository."""
+    if not REAL_DATA.is_dir():
+        pytest.skip("the real data sets are not beside the checkout")
+    return REAL_DATA
+
+
+@pytest.fixture
+def blobs():
+    """240 rows of 8 features, in six classes that overlap a little."""
+    rng = np.random.default_rng(0)
+    y = np.arange(240) % 6
+    return 1.5 * rng.normal(size=(6, 8))[y] + rng.normal(size=(240, 8)), y
