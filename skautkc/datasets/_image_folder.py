@@ -1,0 +1,149 @@
+"""Images that are sorted into a folder per class."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from skautkc._validation import check_flag, list_labels
+from skautkc.datasets._labels import warn_of_lookalikes
+
+_IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".gif", ".bmp", ".webp", ".avif"),
+    *(".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm"),
+)
+# Photographs that Pillow cannot decode. Unlike a stray text file, their owner would miss them.
+_UNDECODABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+def load_image_folder(
+    path: str | os.PathLike[str], *, return_X_y: bool = False
+) -> Bunch | tuple[np.ndarray, np.ndarray | None]:
+    """List the images in a folder that has a subfolder for each class.
+
+    No image is opened: the estimators decode them batch by batch. Hidden files and folders,
+    and files whose suffix is not an image's, are skipped.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The folder. A class's images may lie at any depth below its subfolder. A folder that
+        holds only images loads without labels, for prediction.
+    return_X_y : bool, default=False
+        Return ``(data, target)`` instead of a Bunch.
+
+    Returns
+    -------
+    Bunch
+        data : ndarray of shape (n_images,)
+            Absolute paths, as strings, sorted by class and then by name.
+        target : ndarray of shape (n_images,), or None
+            The name of each image's class folder.
+        target_names : ndarray of shape (n_classes,), or None
+            The distinct labels, sorted.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from skautkc.datasets import load_image_folder
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for name in ["cat/1.jpg", "cat/notes.txt", "lynx/1.PNG"]:
+    ...         file = pathlib.Path(folder, name)
+    ...         file.parent.mkdir(exist_ok=True)
+    ...         file.touch()
+    ...     paths, labels = load_image_folder(folder, return_X_y=True)
+    >>> labels.tolist()
+    ['cat', 'lynx']
+    """
+    check_flag(return_X_y, "return_X_y")
+    root = Path(path).expanduser().absolute()
+    entries = _visible_entries(root)
+    files = {entry.name: list(_walk(Path(entry))) for entry in entries if entry.is_dir()}
+    loose_files = [entry.path for entry in entries if not entry.is_dir()]
+
+    images = {label: _with_suffix(paths, _IMAGE_SUFFIXES) for label, paths in files.items()}
+    classes = [label for label in images if images[label]]
+    loose_images = _with_suffix(loose_files, _IMAGE_SUFFIXES)
+    if not classes and not loose_images:
+        raise ValueError(
+            f"{root} holds no images. Expected a folder for each class, with files that end in "
+            f"{', '.join(_IMAGE_SUFFIXES)}."
+        )
+    _refuse_folder_of_splits(root, images)
+
+    left_out = {
+        "photographs in a format that must be converted to JPEG or PNG first": _with_suffix(
+            itertools.chain(loose_files, *files.values()), _UNDECODABLE_SUFFIXES
+        ),
+        "folders that hold no images": [label for label in images if not images[label]],
+        "images that are in no class's folder": loose_images if classes else [],
+    }
+    for reason, names in left_out.items():
+        if names:
+            listed = list_labels(np.array(names, dtype=object))
+            warnings.warn(f"{root}: left out {reason}: {listed}.", stacklevel=2)
+
+    if classes:
+        data = path_array(image for label in classes for image in images[label])
+        target_names = np.array(classes)
+        target = np.repeat(target_names, [len(images[label]) for label in classes])
+        warn_of_lookalikes(target_names, root)
+    else:
+        data, target, target_names = path_array(loose_images), None, None
+    if return_X_y:
+        return data, target
+    return Bunch(data=data, target=target, target_names=target_names)
+
+
+def list_images(folder: Path) -> list[str]:
+    """The paths of the images at any depth below `folder`, sorted by name."""
+    return _with_suffix(_walk(folder), _IMAGE_SUFFIXES)
+
+
+def path_array(paths: Iterable[str]) -> np.ndarray:
+    # Fixed-width strings would take four bytes for each character of the longest path.
+    return np.fromiter(paths, dtype=object)
+
+
+def _with_suffix(paths: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
+    return [path for path in paths if path.lower().endswith(suffixes)]
+
+
+def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = [
+            entry
+            for entry in entries
+            if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS
+        ]
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+    real_folder = folder.resolve()
+    if any(ancestor.is_relative_to(real_folder) for ancestor in ancestors):
+        raise ValueError(f"{folder} links to a folder that contains it. Remove the link.")
+    for entry in _visible_entries(folder):
+        if entry.is_dir():
+            yield from _walk(Path(entry), (*ancestors, real_folder))
+        else:
+            yield entry.path
+
+
+def _refuse_folder_of_splits(root: Path, images: dict[str, list[str]]) -> None:
+    """One level too high, a data set would load with the labels "train" and "test"."""
+    classes = [label for label in images if images[label]]
+    if not all(label.lower() in _SPLIT_NAMES for label in classes):
+        return
+    for split in classes:
+        if Path(images[split][0]).parent != root / split:
+            raise ValueError(
+                f"The folders in {root} are splits ({', '.join(classes)}), not classes. "
+                f"Load one of them, such as {root / split}."
+            )
