@@ -1,0 +1,89 @@
+"""Cross-entropy and its two top-k relatives."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from skautkc._validation import check_number
+from skautkc.losses._base import Reduction, RowLoss, TopKLoss
+from skautkc.losses._selection import best_rivals
+
+
+class CrossEntropyLoss(RowLoss):
+    """``-log(softmax(scores)[y])``. Unlike torch's, it does not silently skip the index -100.
+
+    Parameters
+    ----------
+    label_smoothing : float, default=0.0
+        The share of the target that is spread evenly over all classes.
+    reduction : {"mean", "sum", "none"}, default="mean"
+    """
+
+    __module__ = "skautkc.losses"
+
+    def __init__(self, *, label_smoothing: float = 0.0, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction=reduction)
+        self.label_smoothing = check_number(label_smoothing, "label_smoothing", at_least=0, below=1)
+
+    def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
+        log_p = scores.log_softmax(1)
+        losses = -log_p.gather(1, true)[:, 0]
+        if self.label_smoothing:
+            return losses.lerp(-log_p.mean(1), self.label_smoothing)
+        return losses
+
+
+class TruncatedEntropyLoss(TopKLoss):
+    """Cross-entropy without the k - 1 best rivals: ``log(1 + sum(exp(a_j) for j >= k))``.
+
+    ``a_j`` is the lead of the j-th best rival over the true class. From Lapin, Hein and Schiele
+    (2016); not convex.
+
+    Parameters
+    ----------
+    k : int, default=5
+        The cut-off. With C classes, at most C - 1 is used.
+    reduction : {"mean", "sum", "none"}, default="mean"
+    """
+
+    __module__ = "skautkc.losses"
+
+    def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
+        dropped = best_rivals(scores, true, self._cutoff(scores) - 1)
+        return -scores.scatter(1, dropped, -math.inf).log_softmax(1).gather(1, true)[:, 0]
+
+
+class TopKEntropyLoss(TopKLoss):
+    """The convex top-k entropy of Lapin, Hein and Schiele (2016).
+
+    It is the maximum of ``<a, x> - sum(x_j log x_j) - (1 - t) log(1 - t)`` over weights ``x >= 0``
+    of the rivals, with ``t = sum(x) <= 1`` and every ``x_j <= t / k``, where ``a`` holds the
+    rivals' leads over the true class. Without the cap on ``x_j``, that is cross-entropy.
+
+    Parameters
+    ----------
+    k : int, default=5
+        The cut-off. With C classes, at most C - 1 is used.
+    reduction : {"mean", "sum", "none"}, default="mean"
+    """
+
+    __module__ = "skautkc.losses"
+
+    def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
+        k = self._cutoff(scores)
+        lead = scores - scores.gather(1, true)
+        columns = best_rivals(scores, true, k - 1)
+        strongest = lead.gather(1, columns)
+        rest = lead.scatter(1, torch.cat([true, columns], 1), -math.inf).logsumexp(1, keepdim=True)
+
+        # Column u describes the candidate in which the u strongest rivals sit at the cap.
+        n_free = torch.arange(k, 0, -1, dtype=scores.dtype, device=scores.device)
+        free_mass = torch.cat([rest, strongest.flip(1)], 1).logcumsumexp(1).flip(1)
+        capped_sum = F.pad((strongest + math.log(k)).cumsum(1), (1, 0))
+        candidates = (capped_sum + n_free * (free_mass - (n_free / k).log())) / k
+        # The maximum is the first candidate whose strongest free rival stays under the cap.
+        over_cap = strongest > (free_mass - n_free.log())[:, :-1]
+        n_capped = over_cap.cumprod(1).sum(1, keepdim=True)
+        return F.softplus(candidates.gather(1, n_capped)[:, 0])
