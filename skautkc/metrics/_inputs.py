@@ -1,13 +1,17 @@
 """Checks labels and scores, and decides which column belongs to which label."""
 
+import re
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skautkc._validation import as_array, find_columns, list_labels
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 @dataclass(frozen=True)
@@ -24,36 +28,36 @@ class TrueLabels:
     """Each row's true column, or -1 if its label has none."""
 
 
-def check_scores(y_score: ArrayLike) -> np.ndarray:
+def check_scores(y_score: ArrayLike, name: str = "y_score") -> np.ndarray:
     """Scores as a numeric matrix, not copied if they already are one."""
     if sparse.issparse(y_score):
-        raise ValueError("y_score is sparse. Pass a dense score for every class: .toarray().")
+        raise ValueError(f"{name} is sparse. Pass a dense score for every class: .toarray().")
     try:
         scores = as_array(y_score)
         if scores.dtype.kind == "O":
             scores = scores.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            "y_score must hold a number for every row and class, with none missing."
+            f"{name} must hold a number for every row and class, with none missing."
         ) from error
     if scores.dtype.kind not in "fiub":
         raise ValueError(
-            f"y_score must hold real numbers, not {scores.dtype}. Pass the output of "
+            f"{name} must hold real numbers, not {scores.dtype}. Pass the output of "
             "decision_function or predict_proba, not of predict."
         )
     if scores.size == 0:
-        raise ValueError(f"y_score is empty (shape {scores.shape}): there is nothing to score.")
+        raise ValueError(f"{name} is empty (shape {scores.shape}): there is nothing to score.")
     if scores.ndim == 1:
         if ((scores >= 0) & (scores <= 1)).all():
             raise ValueError(
-                "y_score is one-dimensional and within [0, 1], so it could hold probabilities or "
+                f"{name} is one-dimensional and within [0, 1], so it could hold probabilities or "
                 "margins. Pass two columns: np.column_stack([1 - p, p]) for probabilities, or "
                 "np.column_stack([-m, m]) for margins."
             )
         return margins_to_columns(scores)
     if scores.ndim != 2 or scores.shape[1] < 2:
         raise ValueError(
-            f"y_score must have shape (n_samples, n_classes) with at least two columns, got "
+            f"{name} must have shape (n_samples, n_classes) with at least two columns, got "
             f"{scores.shape}."
         )
     return scores
@@ -66,7 +70,7 @@ def margins_to_columns(margins: np.ndarray) -> np.ndarray:
 
 def match_labels(y_true: ArrayLike, labels: ArrayLike | None, n_columns: int) -> TrueLabels:
     """Find each true label's column, among `labels` or among labels that are safe to infer."""
-    distinct, codes = _distinct_labels(y_true)
+    distinct, codes = distinct_values(y_true, "y_true")
     if labels is None:
         column_labels = _infer_column_labels(distinct, n_columns)
     else:
@@ -91,24 +95,43 @@ def warn_of_labels_without_column(truth: TrueLabels, stacklevel: int) -> None:
         )
 
 
-def _distinct_labels(y_true: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    y = as_array(y_true)
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    if y.ndim != 1 or len(y) == 0:
-        raise ValueError(
-            f"y_true must hold one label per row, got shape {y.shape}. For one-hot labels, pass "
-            "y_true.argmax(axis=1)."
-        )
-    problem = "y_true has missing labels (NaN or None), or mixes strings and numbers."
+def distinct_values(values: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct labels of the rows, and each row's position among them."""
+    labels = as_array(values)
+    if labels.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy would turn a NaN or a number among strings into a string.
+        given = np.array(values, dtype=object)
+        labels = labels if all(isinstance(label, str) for label in given.flat) else given
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1 or len(labels) == 0:
+        hint = " For one-hot labels, pass y_true.argmax(axis=1)." if name == "y_true" else ""
+        raise ValueError(f"{name} must hold one label per row, got shape {labels.shape}.{hint}")
+    problem = f"{name} has missing labels (NaN or None), or mixes strings and numbers."
     try:
-        distinct, codes = np.unique(y, return_inverse=True)
+        distinct, codes = np.unique(labels, return_inverse=True)
         has_missing = any(label is None or label != label for label in distinct.tolist())
     except TypeError as error:
         raise ValueError(problem) from error
     if has_missing:
         raise ValueError(problem)
     return distinct, codes
+
+
+def name_labels(column_labels: np.ndarray, target_names: ArrayLike | None) -> dict[Any, str]:
+    """The text to show for each column's label."""
+    names = column_labels if target_names is None else as_array(target_names)
+    if names.shape != column_labels.shape:
+        raise ValueError(
+            f"target_names must have one name for each of the {len(column_labels)} classes, in "
+            f"the order of the columns; got shape {names.shape}."
+        )
+    return dict(zip(column_labels.tolist(), map(printable, names.tolist()), strict=True))
+
+
+def printable(label: object) -> str:
+    """A label as one line of text, with control characters spelled out."""
+    return _CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], str(label))
 
 
 def _infer_column_labels(distinct: np.ndarray, n_columns: int) -> np.ndarray:
@@ -119,6 +142,12 @@ def _infer_column_labels(distinct: np.ndarray, n_columns: int) -> np.ndarray:
     # Without a 0, the labels might count from 1.
     if positions.min() == 0:
         return indices
+    if n_columns == 2 and len(distinct) > 2:
+        raise ValueError(
+            f"y_true has {len(distinct)} distinct labels, but y_score is for two classes. Pass a "
+            "score for every class: the output of decision_function or predict_proba, not of "
+            "predict. If the model knows only two of the labels, pass labels=estimator.classes_."
+        )
     raise ValueError(
         f"y_score has {n_columns} columns and y_true has {len(distinct)} distinct labels "
         f"({list_labels(distinct)}), so which column is which is unknown. Pass the columns' "

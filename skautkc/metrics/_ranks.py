@@ -1,6 +1,7 @@
 """Where the true labels rank, and the arithmetic that turns ranks into metrics."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -81,16 +82,32 @@ class Ranks:
 
 
 def rank_true_labels(
-    y_true: ArrayLike, y_score: ArrayLike, labels: ArrayLike | None, k: int | None = None
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    labels: ArrayLike | None,
+    k: int | None = None,
+    name: str = "y_score",
 ) -> Ranks:
     """Check a metric's input and rank it. Warnings point at the metric's caller."""
-    scores = check_scores(y_score)
+    scores = check_scores(y_score, name)
     truth = match_labels(y_true, labels, scores.shape[1])
-    check_same_length(len(truth.codes), len(scores), "y_score")
+    check_same_length(len(truth.codes), len(scores), name)
     ranks = Ranks(truth, *rank_range(scores, truth.columns))
     warn_of_labels_without_column(truth, stacklevel=3)
     warn_if_k_covers_all_classes(k, ranks.n_classes, stacklevel=3)
     return ranks
+
+
+def rank_rival(ranks: Ranks, y_score: ArrayLike, name: str) -> Ranks:
+    """Rank the same true labels by a second model's scores."""
+    scores = check_scores(y_score, name)
+    expected = (len(ranks.best), ranks.n_classes)
+    if scores.shape != expected:
+        raise ValueError(
+            f"{name} has shape {scores.shape}, but the other model's scores have {expected}. Both "
+            "must score the same rows and the same classes, in the same order."
+        )
+    return Ranks(ranks.truth, *rank_range(scores, ranks.truth.columns))
 
 
 def check_same_length(n_labels: int, n_rows: int, name: str) -> None:
@@ -106,6 +123,11 @@ def check_options(
         raise ValueError(f"k_min={k_min} must not be more than k={k}.")
     check_choice(average, "average", get_args(Average))
     check_choice(ties, "ties", get_args(Ties))
+
+
+def check_cutoffs(cutoffs: int | Iterable[int], name: str) -> list[int]:
+    listed = cutoffs if isinstance(cutoffs, Iterable) else [cutoffs]
+    return [check_count(k, f"Each cut-off in {name}") for k in listed]
 
 
 def warn_if_k_covers_all_classes(k: int | None, n_classes: int, stacklevel: int) -> None:

@@ -8,7 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skautkc._validation import check_choice, check_count
-from skautkc.metrics._ranks import Average, Ties, check_options, warn_if_k_covers_all_classes
+from skautkc.metrics._ranks import (
+    Average,
+    Ties,
+    check_cutoffs,
+    check_options,
+    warn_if_k_covers_all_classes,
+)
 from skautkc.metrics._response import ResponseMethod, rank_with_estimator
 
 
@@ -198,8 +204,3 @@ def make_multi_scorer(
     return AUTKCScorer(
         cutoffs, as_dict=True, average=average, ties=ties, response_method=response_method
     )
-
-
-def check_cutoffs(cutoffs: int | Iterable[int], name: str) -> list[int]:
-    listed = cutoffs if isinstance(cutoffs, Iterable) else [cutoffs]
-    return [check_count(k, f"Each cut-off in {name}") for k in listed]

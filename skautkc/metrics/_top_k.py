@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skautkc._validation import check_count, check_flag
+from skautkc._validation import check_count, check_flag, check_number
 from skautkc.metrics._ranks import Average, Ties, check_options, rank_true_labels
 
 
@@ -140,6 +140,55 @@ def top_k_curve(
     check_options(k, average=average, ties=ties)
     ranks = rank_true_labels(y_true, y_score, labels, k)
     return ranks.curve(k, ranks.row_weights(sample_weight, average), ties)
+
+
+def smallest_k_for_accuracy(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    accuracy: float,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    average: Average = "micro",
+    ties: Ties = "pessimistic",
+) -> int:
+    """The smallest k whose top-k accuracy on these rows is at least `accuracy`.
+
+    Parameters
+    ----------
+    y_true, y_score, labels, sample_weight, average, ties
+        As in :func:`autkc_score`.
+    accuracy : float
+        The wanted top-k accuracy, above 0 and at most 1.
+
+    Returns
+    -------
+    int
+        From 1 to the number of classes.
+
+    Raises
+    ------
+    ValueError
+        If so many true labels have no column that no k is enough.
+
+    Examples
+    --------
+    >>> from skautkc.metrics import smallest_k_for_accuracy
+    >>> smallest_k_for_accuracy([0, 0, 1, 2], [[0.5, 0.3, 0.2]] * 4, 0.75)
+    2
+    """
+    check_number(accuracy, "accuracy", above=0, at_most=1)
+    check_options(average=average, ties=ties)
+    ranks = rank_true_labels(y_true, y_score, labels)
+    curve = ranks.curve(None, ranks.row_weights(sample_weight, average), ties)
+    # Sums of weights round: nine rows in ten must reach 0.9.
+    reached = curve >= accuracy - 1e-12
+    if not reached.any():
+        raise ValueError(
+            f"No k reaches an accuracy of {accuracy}: the most is {curve[-1]:.6g}, because some "
+            "true labels have no column in y_score. Train on those classes too."
+        )
+    return int(reached.argmax()) + 1
 
 
 def true_label_rank(
