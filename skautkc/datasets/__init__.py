@@ -1,6 +1,7 @@
 """Loaders for feature files, folders of images and public image sets."""
 
 from skautkc.datasets._cifar import fetch_cifar10, fetch_cifar100
+from skautkc.datasets._features import load_features
 from skautkc.datasets._image_folder import load_image_folder
 from skautkc.datasets._places365 import fetch_places365
 from skautkc.datasets._tiny_imagenet import fetch_tiny_imagenet
@@ -10,5 +11,6 @@ __all__ = [
     "fetch_cifar100",
     "fetch_places365",
     "fetch_tiny_imagenet",
+    "load_features",
     "load_image_folder",
 ]

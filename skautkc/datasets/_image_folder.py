@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from sklearn.utils import Bunch
 
 from skautkc._validation import check_flag, list_labels
 from skautkc.datasets._labels import warn_of_lookalikes
+from skautkc.datasets._warn import warn
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".gif", ".bmp", ".webp", ".avif"),
@@ -87,7 +87,7 @@ def load_image_folder(
     for reason, names in left_out.items():
         if names:
             listed = list_labels(np.array(names, dtype=object))
-            warnings.warn(f"{root}: left out {reason}: {listed}.", stacklevel=2)
+            warn(f"{root}: left out {reason}: {listed}.")
 
     if classes:
         data = path_array(image for label in classes for image in images[label])

@@ -1,11 +1,12 @@
 """Checks that labels from any kind of file go through."""
 
 import unicodedata
-import warnings
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+
+from skautkc.datasets._warn import warn
 
 
 def find_missing(labels: np.ndarray) -> np.ndarray:
@@ -20,7 +21,7 @@ def find_missing(labels: np.ndarray) -> np.ndarray:
 
 
 def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
-    """Warn a loader's caller of classes that are probably one class, typed in several ways."""
+    """Warn of classes that are probably one class, typed in several ways."""
     if classes.dtype.kind != "U":
         return
     spellings = defaultdict(list)
@@ -28,8 +29,27 @@ def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
         spellings[unicodedata.normalize("NFC", label).strip().casefold()].append(label)
     groups = [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
     if groups:
-        warnings.warn(
+        warn(
             f"{source}: these labels differ only in letter case, surrounding spaces or Unicode "
-            f"form, and are kept as separate classes: {'; '.join(groups)}.",
-            stacklevel=3,
+            f"form, and are kept as separate classes: {'; '.join(groups)}."
         )
+
+
+def check_label_array(labels: np.ndarray, source: Path) -> np.ndarray:
+    """A stored array as one label a row."""
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1 or labels.dtype.kind not in "biufUS":
+        raise ValueError(
+            f"{source}: the labels have shape {labels.shape} and type {labels.dtype}, but there "
+            "must be one number or string a row."
+        )
+    if labels.dtype.kind == "S":  # scikit-learn refuses bytes as labels
+        labels = np.strings.decode(labels, "utf-8")
+    missing = find_missing(labels)
+    if len(missing):
+        raise ValueError(
+            f"{source}, row {missing[0] + 1}: the label is missing ({len(missing)} of "
+            f"{len(labels)} are). Fill in the labels, or remove those rows."
+        )
+    return labels

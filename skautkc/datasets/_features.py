@@ -1,0 +1,224 @@
+"""`load_features`: its arguments, and the choice of a reader."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from skautkc._validation import check_choice, check_count, check_flag
+from skautkc.datasets._arrays import read_npy, read_npz
+from skautkc.datasets._columns import Column, ColumnChoice
+from skautkc.datasets._contents import Contents
+from skautkc.datasets._files import FORMATS, format_of
+from skautkc.datasets._header import check_delimiter, settle_header
+from skautkc.datasets._label_file import read_label_file
+from skautkc.datasets._labels import warn_of_lookalikes
+from skautkc.datasets._parquet import open_parquet
+from skautkc.datasets._svmlight import read_svmlight
+from skautkc.datasets._table import Table
+from skautkc.datasets._text import TextOptions, open_text
+
+
+def load_features(
+    path: str | os.PathLike[str],
+    *,
+    target: Column | None = None,
+    target_file: str | os.PathLike[str] | None = None,
+    columns: Column | Iterable[Column] | None = None,
+    drop: Column | Iterable[Column] | None = None,
+    format: str | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str = ".",
+    encoding: str = "utf-8",
+    skip_rows: int = 0,
+    na_values: str | Iterable[str] | None = None,
+    mmap: bool = False,
+    n_features: int | None = None,
+    zero_based: bool = True,
+    return_X_y: bool = False,
+) -> Bunch | tuple[Any, np.ndarray | None]:
+    """Load numeric features, and their labels, from a file.
+
+    Reads CSV and TSV, Parquet, ``.npy``, ``.npz`` and svmlight. Text formats may be compressed
+    (``.gz``, ``.bz2``, ``.xz``, ``.zip``). CSV and Parquet need the ``tables`` extra. Nothing is
+    ever unpickled.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local file.
+    target : str or int, default=None
+        The labels' column, by name or by position (from 0, or -1 for the last). Without it, a
+        table loads with no labels, for prediction. In an ``.npz`` a name is an array's, and
+        ``y``, ``target`` or ``labels`` is found unasked. svmlight files hold their own labels.
+    target_file : str or path-like, default=None
+        A text, Parquet, ``.npy`` or ``.npz`` file with one label a row. `target` then refers
+        to this file, and is needed only if it has several columns.
+    columns : list of str or int, default=None
+        The features, in the order wanted; by default all columns but the target. In an ``.npz``,
+        one name chooses the features' array.
+    drop : list of str or int, default=None
+        Columns to leave out.
+    format : {"csv", "parquet", "npy", "npz", "svmlight"}, default=None
+        By default the suffix decides, and an unknown one means ``"csv"``.
+    header : bool, default=None
+        CSV: whether the first row names the columns. Detected by default; doubt is an error.
+    delimiter : str, default=None
+        CSV: the separator. A comma, semicolon, tab or ``|`` is detected.
+    decimal : {".", ","}, default="."
+        CSV: the decimal mark.
+    encoding : str, default="utf-8"
+        The encoding of a CSV file and of `target_file`.
+    skip_rows : int, default=0
+        CSV: the number of lines above the table.
+    na_values : list of str, default=None
+        CSV: what marks a missing feature, such as ``"NA"`` or ``"?"``. An empty cell always does.
+        Labels are not affected.
+    mmap : bool, default=False
+        ``.npy``: map the file read-only instead of reading it into memory.
+    n_features : int, default=None
+        svmlight: the width, so that a test file gets that of its training file.
+    zero_based : bool, default=True
+        svmlight: whether the first feature has index 0. If it has 1, the default only leaves
+        column 0 empty.
+    return_X_y : bool, default=False
+        Return ``(data, target)`` instead of a Bunch.
+
+    Returns
+    -------
+    Bunch
+        data : ndarray or CSR matrix of shape (n_samples, n_features)
+            float64 from text. Arrays keep their type, as does a Parquet table of float32.
+        target : ndarray of shape (n_samples,), or None
+            The labels as written: strings from CSV, even ``"7"``, and otherwise the stored type.
+        target_names : ndarray of shape (n_classes,), or None
+            The distinct labels, sorted.
+        feature_names : list of str, or None for sparse data
+            The columns' names, or ``x0``, ``x1`` and so on.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from skautkc.datasets import load_features
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "agents.csv")
+    ...     _ = file.write_text("height;weight;Code\\n1.8;76;007\\n1.6;;NA\\n")
+    ...     agents = load_features(file, target="code")
+    >>> agents.data.tolist(), agents.target.tolist(), agents.feature_names
+    ([[1.8, 76.0], [1.6, nan]], ['007', 'NA'], ['height', 'weight'])
+    """
+    check_flag(return_X_y, "return_X_y")
+    check_flag(mmap, "mmap")
+    check_flag(zero_based, "zero_based")
+    if header is not None:
+        check_flag(header, "header")
+    if n_features is not None:
+        check_count(n_features, "n_features")
+    options = _check_text_options(delimiter, decimal, encoding, skip_rows, na_values)
+    choice = ColumnChoice.from_arguments(target, columns, drop)
+    file = _check_file(path, "path")
+    label_file = None if target_file is None else _check_file(target_file, "target_file")
+    format = format_of(file) if format is None else check_choice(format, "format", FORMATS)
+
+    own_choice = choice if label_file is None else replace(choice, target=None)
+    in_use = {
+        "header, delimiter, decimal, skip_rows and na_values apply only to csv files": (
+            format != "csv" and (header is not None or options != TextOptions(encoding=encoding))
+        ),
+        "mmap applies only to npy files": format != "npy" and mmap,
+        "n_features and zero_based apply only to svmlight files": (
+            format != "svmlight" and (n_features is not None or not zero_based)
+        ),
+        "target, columns and drop need a file with columns": (
+            format == "svmlight" and own_choice != ColumnChoice()
+        ),
+    }
+    for rule, is_broken in in_use.items():
+        if is_broken:
+            raise ValueError(f"{rule}, and {file} is read as {format}. See also format=.")
+
+    if format == "csv":
+        contents = _read_text(file, own_choice, header, options)
+    elif format == "parquet":
+        with open_parquet(file) as table:
+            contents = _read_table(table, *own_choice.resolve(table.finder()))
+    elif format == "npy":
+        contents = read_npy(file, own_choice, mmap)
+    elif format == "npz":
+        contents = read_npz(file, own_choice, wants_labels=label_file is None)
+    else:
+        contents = read_svmlight(file, n_features, zero_based)
+
+    data, labels, n_rows = contents.data, contents.target, contents.data.shape[0]
+    if label_file is not None:
+        labels = read_label_file(label_file, choice.target, n_rows, encoding)
+    classes = None
+    if labels is not None:
+        if len(labels) != n_rows:
+            raise ValueError(
+                f"{file} has {n_rows} rows of features, but {label_file or 'it'} has "
+                f"{len(labels)} labels. Blank rows do not count. If the labels have a header, "
+                "pass its name as target=."
+            )
+        classes = np.unique(labels)
+        warn_of_lookalikes(classes, label_file or file)
+    if return_X_y:
+        return data, labels
+    return Bunch(
+        data=data, target=labels, target_names=classes, feature_names=contents.feature_names
+    )
+
+
+def _read_text(
+    file: Path, choice: ColumnChoice, header: bool | None, options: TextOptions
+) -> Contents:
+    with open_text(file, options) as table:
+        settle_header(table, choice, header)
+        features, target = choice.resolve(table.finder())
+        if target is not None:
+            check_delimiter(table, target)
+        return _read_table(table, features, target)
+
+
+def _read_table(table: Table, features: list[int], target: int | None) -> Contents:
+    data = table.read_features(features)
+    labels = None if target is None else table.read_labels(target)
+    return Contents(data, labels, table.feature_names(features))
+
+
+def _check_file(path: Any, argument: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"{argument} must be a file's path, got a {type(path).__name__}.")
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise IsADirectoryError(f"{file} is a folder. For images, use load_image_folder.")
+    if not file.exists():
+        raise FileNotFoundError(f"There is no file {path}. URLs and patterns are not supported.")
+    return file
+
+
+def _check_text_options(
+    delimiter: Any, decimal: Any, encoding: Any, skip_rows: Any, na_values: Any
+) -> TextOptions:
+    if delimiter is not None and not (isinstance(delimiter, str) and len(delimiter) == 1):
+        raise ValueError(f"delimiter must be one character, got {delimiter!r}.")
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise ValueError(f"encoding must name a text encoding, got {encoding!r}.") from None
+    if na_values is None:
+        na_values = []
+    elif isinstance(na_values, str) or not isinstance(na_values, Iterable):
+        na_values = [na_values]
+    return TextOptions(
+        delimiter,
+        check_choice(decimal, "decimal", (".", ",")),
+        encoding,
+        check_count(skip_rows, "skip_rows", minimum=0),
+        tuple(str(value).strip() for value in na_values),
+    )

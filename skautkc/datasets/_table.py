@@ -1,0 +1,106 @@
+"""Turning the columns of a text or Parquet table into features and labels."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skautkc.datasets._columns import ColumnFinder, default_names, shorten
+from skautkc.datasets._duckdb import Session
+from skautkc.datasets._labels import find_missing
+from skautkc.datasets._warn import warn
+
+_LARGEST_EXACT_INTEGER = 2**53
+_INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}
+
+
+class Table(ABC):
+    """A file as DuckDB sees it. Queries call its columns c0, c1 and so on."""
+
+    names: list[str]  # empty without a header
+    width: int
+
+    def __init__(self, session: Session, path: Path) -> None:
+        self.session, self.path = session, path
+
+    @abstractmethod
+    def select(self, expression: str, **parameters: Any) -> np.ndarray:
+        """The value of an SQL expression in each row of data."""
+
+    @abstractmethod
+    def numbers(self, positions: Sequence[int]) -> np.ndarray:
+        """These columns' cells, row by row: NaN where empty, and masked where not a number."""
+
+    @abstractmethod
+    def advise_on(self, cell: str, row: int) -> str:
+        """What to do about a feature's cell that is not a number."""
+
+    def finder(self) -> ColumnFinder:
+        return ColumnFinder(self.path, self.width, self.names)
+
+    def describe_row(self, row: int) -> str:
+        return f"row {row + 1}"
+
+    def read_features(self, positions: Sequence[int]) -> np.ndarray:
+        cells = self.numbers(positions).reshape(-1, len(positions))
+        if not len(cells):
+            raise ValueError(f"{self.path} has no rows of data.")
+        if np.ma.is_masked(cells):
+            row, index = divmod(int(np.ma.getmaskarray(cells).argmax()), len(positions))
+            cell = self._cell(row, positions[index])
+            raise ValueError(
+                f"{self._locate(row, positions[index])}: {shorten(cell)!r} is not a number. "
+                f"{self.advise_on(cell, row)}"
+            )
+        features = np.ma.getdata(cells)
+        self._warn_of_rounding(features, positions)
+        return features
+
+    def read_labels(self, position: int) -> np.ndarray:
+        labels = self.select(f"c{position}")
+        if labels.dtype == object:
+            labels = np.ma.filled(self.select(f"c{position}::VARCHAR"), "").astype(str)
+        missing = find_missing(labels)
+        if len(missing):
+            raise ValueError(
+                f"{self._locate(missing[0], position)}: the label is missing ({len(missing)} of "
+                f"{len(labels)} are). Fill in the labels, or remove those rows."
+            )
+        return np.ma.getdata(labels)
+
+    def feature_names(self, positions: Sequence[int]) -> list[str]:
+        if not self.names:
+            return default_names(len(positions))
+        for position in positions:
+            if self.names[position] in _INDEX_NAMES:
+                warn(
+                    f"{self.path}: column {position} has no name of its own, and is loaded as a "
+                    f"feature. If it is a saved row index, pass drop=[{position}]."
+                )
+                break
+        return [self.names[position] for position in positions]
+
+    def _cell(self, row: int, position: int) -> str:
+        return self.select(f"c{position}::VARCHAR")[row]
+
+    def _locate(self, row: int, position: int) -> str:
+        name = self.names[position] if self.names else ""
+        column = repr(shorten(name)) if name else f"{position} (counting from 0)"
+        return f"{self.path}, {self.describe_row(row)}, column {column}"
+
+    def _warn_of_rounding(self, features: np.ndarray, positions: Sequence[int]) -> None:
+        extremes = np.fmax(np.fmax.reduce(features), -np.fmin.reduce(features))
+        for index in np.flatnonzero(extremes >= _LARGEST_EXACT_INTEGER):
+            cells = self.select(f"c{positions[index]}::VARCHAR")
+            for row in np.flatnonzero(np.abs(features[:, index]) >= _LARGEST_EXACT_INTEGER):
+                cell = cells[row].strip()
+                if re.fullmatch(r"[+-]?\d{1,300}", cell) and int(cell) != float(cell):
+                    warn(
+                        f"{self._locate(row, positions[index])}: {shorten(cell)} is rounded, "
+                        "because float64 holds whole numbers only up to 2**53. If the column is "
+                        "an identifier, leave it out with drop=."
+                    )
+                    return
