@@ -1,0 +1,523 @@
+"""The estimator: it validates and keeps the books, and the solvers compute."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+from skautkc._state import VersionedState, rollback_on_error
+from skautkc._validation import (
+    check_choice,
+    check_number,
+    encode_known_labels,
+    encode_labels,
+    partial_fit_classes,
+    training_weights,
+)
+from skautkc.linear_model._geometry import Geometry, make_geometry
+from skautkc.linear_model._kernels import (
+    KERNELS_WITH_GAMMA,
+    TILE_ROWS,
+    Kernel,
+    kernel_scores,
+    scaled_gamma,
+    squared_lengths,
+)
+from skautkc.linear_model._rows import (
+    SAMPLINGS,
+    block_size,
+    draw_rows,
+    entries_per_row,
+    split,
+    stack_rows,
+    take_rows,
+)
+from skautkc.linear_model._settings import (
+    check_model_settings,
+    choose_epochs,
+    choose_intercept_scaling,
+    choose_priors,
+    choose_radius,
+    settings_from_data,
+    typical_length,
+)
+from skautkc.linear_model._solvers import Problem, Run, solve_kernel, solve_linear
+
+
+class MirrorDescentClassifier(ClassifierMixin, VersionedState):
+    """A linear or kernel classifier trained by stochastic mirror descent, with a risk bound.
+
+    It minimises the mean, over the `k` best rivals r of the label y, of the hinge
+    ``max(0, 1 - (s_y - s_r))``, inside a bounded set of weights. The step size comes from the
+    theory, and the model is the average of the iterates. Like `LinearSVC` it has no
+    `predict_proba`; wrap it in `CalibratedClassifierCV` for that.
+
+    Parameters
+    ----------
+    geometry : {"euclidean", "prior", "l1l2"}, default="euclidean"
+        The set. With "euclidean" no class's weights are longer than `radius`. With "prior" the
+        limit is ``radius * (prior / largest prior) ** 0.25``. With "l1l2" the lengths add up to
+        at most `radius`.
+    radius : float or "auto", default="auto"
+        The size of the set: a smaller one regularises more and has a tighter bound. "auto" aims
+        at accuracy, and adapts to the length of the rows, the geometry and the kernel.
+    k : int, default=1
+        How many rivals the loss averages over: 1 for accuracy, about K for AUTKC@K. At most
+        ``n_classes - 1`` are used.
+    priors : array-like of shape (n_classes,), default=None
+        Positive class frequencies for the "prior" geometry, in the order of `classes_`. Only
+        their ratios matter. None takes the weighted counts in y, plus one.
+    sampling : {"replacement", "reshuffle", "single_pass"}, default="replacement"
+        How `fit` picks rows: independently, in a new order each epoch, or once each in a random
+        order. It decides what `excess_risk_bound` is about.
+    step_scale : float, default=1.0
+        Multiplies the theory's step size.
+    max_epochs : int or "auto", default="auto"
+        `fit` takes this many steps for each row, except with "single_pass". "auto" is 30, or 15
+        for a kernel that has a `gamma`.
+    kernel : {"linear", "poly", "rbf", "laplacian", "chi2", "cosine"} or None, default=None
+        A kernel of :func:`sklearn.metrics.pairwise.pairwise_kernels`. None gives the same model
+        as "linear", much faster. For other kernels, or many rows, put `Nystroem` in front.
+    gamma : float or "scale", default="scale"
+        For "poly", "rbf", "laplacian" and "chi2". "scale" is ``1 / (n_features * X.var())`` for
+        the first two, as in `SVC`, and has ``X.std()`` in place of the variance for the others.
+    degree : int, default=3
+        For "poly".
+    coef0 : float, default=1.0
+        For "poly"; at least 0.
+    fit_intercept : bool, default=True
+        Whether to add a constant feature. Its weight counts towards the radius.
+    intercept_scaling : float or "auto", default="auto"
+        The value of that feature. "auto" is the rows' median length if `radius` is "auto" too,
+        and otherwise 1.
+    class_weight : dict or "balanced", default=None
+        Multiplies the loss of each class's rows. `partial_fit` cannot take "balanced".
+    random_state : int, RandomState or None, default=None
+        Seeds the order of the rows.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (n_classes, n_features)
+        Only if `kernel` is None or "linear". With two classes this, `intercept_` and
+        `dual_coef_` have one row: the second class's minus the first's.
+    intercept_ : ndarray of shape (n_classes,)
+    support_vectors_ : ndarray or CSR array of shape (n_support, n_features)
+        Only with a kernel: the rows that ever had a positive loss.
+    dual_coef_ : ndarray of shape (n_classes, n_support)
+        Only with a kernel: their coefficients.
+    radius_, intercept_scaling_ : float
+        The values in use. The second is 0 without an intercept.
+    k_, max_epochs_ : int
+        The values in use. The second is 1 for a single pass and for `partial_fit`.
+    priors_ : ndarray of shape (n_classes,) or None
+        The priors in use, which add up to 1.
+    gamma_ : float or None
+        The value in use.
+    max_norm_ : float
+        The length of the longest training row, in the kernel's space, with the constant feature.
+    n_steps_ : int
+        The steps taken so far.
+    step_size_ : float
+        The size of the latest steps.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names that are all strings.
+
+    References
+    ----------
+    "Multi-Class Classification: Mirror Descent Approach", arXiv:1607.00076.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skautkc import MirrorDescentClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = MirrorDescentClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.93
+    True
+    """
+
+    __module__ = "skautkc.linear_model"
+    _predicts_best_score = True
+
+    def __init__(
+        self,
+        *,
+        geometry: str = "euclidean",
+        radius: float | str = "auto",
+        k: int = 1,
+        priors: ArrayLike | None = None,
+        sampling: str = "replacement",
+        step_scale: float = 1.0,
+        max_epochs: int | str = "auto",
+        kernel: str | None = None,
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 1.0,
+        fit_intercept: bool = True,
+        intercept_scaling: float | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.geometry = geometry
+        self.radius = radius
+        self.k = k
+        self.priors = priors
+        self.sampling = sampling
+        self.step_scale = step_scale
+        self.max_epochs = max_epochs
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.kernel != "chi2"
+        tags.input_tags.positive_only = self.kernel == "chi2"
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train a new model. If that fails or is interrupted, the previous one stays.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's loss. Rows with a weight of 0 are left out.
+
+        Returns
+        -------
+        self
+        """
+        with rollback_on_error(self):
+            settings = check_model_settings(self.get_params(deep=False))
+            sampling = check_choice(self.sampling, "sampling", SAMPLINGS)
+            n_epochs = choose_epochs(self.max_epochs, settings["kernel"])
+            self._settings = settings
+            X, y = self._validate(X, y=y, reset=True)
+            self.classes_, labels = encode_labels(y)
+            n_epochs = 1 if sampling == "single_pass" else n_epochs
+            self._train(X, labels, sample_weight, sampling, n_epochs, is_new=True)
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Take one more step on each of these rows, in a random order.
+
+        The first batch settles everything that depends on the data, such as an "auto" radius, so
+        it should be typical. Steps shrink as one over the square root of their number. Each call
+        also copies the model, so wide models want batches of many rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        classes : array-like of shape (n_classes,), default=None
+            Every label that will ever occur. Needed on the first call.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's loss. Rows with a weight of 0 are left out.
+
+        Returns
+        -------
+        self
+        """
+        with rollback_on_error(self):
+            settings = check_model_settings(self.get_params(deep=False))
+            is_new = not hasattr(self, "classes_")
+            if is_new:
+                self._settings = settings
+            elif changed := [name for name in settings if settings[name] != self._settings[name]]:
+                raise ValueError(
+                    f"{', '.join(changed)} changed since training began, so partial_fit cannot go "
+                    "on. Restore the old value, or start again with fit or a clone."
+                )
+            if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+                raise ValueError(
+                    "class_weight='balanced' would differ from batch to batch in partial_fit. Pass "
+                    "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
+                )
+            self.classes_ = partial_fit_classes(classes, None if is_new else self.classes_)
+            X, y = self._validate(X, y=y, reset=is_new)
+            labels = encode_known_labels(y, self.classes_)
+            self._train(X, labels, sample_weight, "single_pass", 1, is_new=is_new)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Score each class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_classes)
+            With two classes the shape is (n_samples,), and the second is predicted above 0.
+        """
+        check_is_fitted(self)
+        X = self._validate(X, reset=False)
+        scores = np.empty((X.shape[0], len(self.intercept_)))
+        for rows, block_scores in self._score_blocks(X):
+            scores[rows] = block_scores
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the class with the best score.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
+        check_is_fitted(self)
+        X = self._validate(X, reset=False)
+        best = np.empty(X.shape[0], np.intp)
+        for rows, scores in self._score_blocks(X):
+            best[rows] = scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1)
+        return self.classes_[best]
+
+    def excess_risk_bound(self, delta: float | None = None) -> float:
+        """Bound how far the model's risk lies above the best one in its set.
+
+        The risk is the mean of each row's weight times its hinge loss, not an error rate. After
+        sampling with replacement it is that of the training rows. After a single pass or
+        `partial_fit` it is that of the population, provided that the rows were independent
+        draws, each seen once, and that none in the population is longer than `max_norm_` or
+        heavier than the heaviest seen. Weights of zero have a risk of 1, so a bound above that,
+        times the mean row weight, says little.
+
+        Parameters
+        ----------
+        delta : float, default=None
+            None bounds the expected excess. A number between 0 and 1 gives a bound that holds
+            with probability ``1 - delta``.
+
+        Returns
+        -------
+        bound : float
+
+        Raises
+        ------
+        ValueError
+            If the proof does not cover how the model was trained.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.preprocessing import normalize
+        >>> from skautkc import MirrorDescentClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = MirrorDescentClassifier(radius=2, max_epochs=200).fit(normalize(X), y)
+        >>> round(model.excess_risk_bound(), 3), round(model.excess_risk_bound(delta=0.05), 3)
+        (0.04, 0.134)
+        """
+        check_is_fitted(self)
+        if delta is not None:
+            delta = check_number(delta, "delta", above=0, below=1)
+        if self._samplings == ["reshuffle"]:
+            raise ValueError(
+                "No bound is proved for reshuffled epochs. Fit with sampling='replacement' to "
+                "bound the training risk, or sampling='single_pass' for the population's."
+            )
+        if len(self._samplings) > 1:
+            raise ValueError(
+                "No bound is proved for partial_fit after several epochs of fit. Use partial_fit "
+                "alone, or first fit with sampling='single_pass'."
+            )
+        if self._samplings == ["single_pass"] and self._from_data:
+            raise ValueError(
+                "The bound for a single pass or partial_fit needs settings that do not depend on "
+                f"the training rows. Train with {' and '.join(self._from_data)}, or fit with "
+                "sampling='replacement' to bound the training risk."
+            )
+        return self._make_geometry().excess_risk_bound(
+            self._step_sum, self._step_norm, self.max_norm_, self._max_weight, delta
+        )
+
+    def _validate(self, X: Any, **options: Any) -> Any:
+        # "numeric" keeps the type of X, so that only blocks of it are ever converted.
+        is_chi2 = self._settings["kernel"] == "chi2"
+        if is_chi2 and sparse.issparse(X):
+            raise ValueError("kernel='chi2' cannot take sparse input. Pass X.toarray().")
+        checked = validate_data(self, X, accept_sparse="csr", dtype="numeric", **options)
+        if is_chi2:
+            check_non_negative(checked[0] if "y" in options else checked, "kernel='chi2'")
+        return checked
+
+    def _train(
+        self,
+        X: Any,
+        labels: np.ndarray,
+        sample_weight: ArrayLike | None,
+        sampling: str,
+        n_epochs: int,
+        *,
+        is_new: bool,
+    ) -> None:
+        step_scale = check_number(self.step_scale, "step_scale", above=0)
+        weights = training_weights(labels, self.classes_, sample_weight, self.class_weight)
+        weights = np.ones(len(labels)) if weights is None else weights
+        rows = np.flatnonzero(weights)
+        if is_new:
+            self._start(X, rows, labels, weights)
+        else:
+            self.max_norm_ = max(self.max_norm_, self._longest(self._measure(X, rows)))
+            self._max_weight = max(self._max_weight, float(weights.max()))
+        if sampling not in self._samplings:
+            self._samplings = [*self._samplings, sampling]
+
+        rng = np.random.default_rng([self._seed, self.n_steps_])
+        draws = draw_rows(rows, n_epochs, sampling == "replacement", rng)
+        geometry, n_steps = self._make_geometry(), n_epochs * len(rows)
+        self.max_epochs_ = n_epochs
+        self.n_steps_ += n_steps
+        self.step_size_ = step_scale * self._first_step / math.sqrt(self.n_steps_)
+        earlier_sum = self._step_sum
+        self._step_sum += n_steps * self.step_size_
+        self._step_norm = math.hypot(self._step_norm, math.sqrt(n_steps) * self.step_size_)
+
+        rates = weights * (self.step_size_ * geometry.dual_rate)
+        problem = Problem(X, labels, rates, self.intercept_scaling_, self.k_, geometry.ball)
+        solve = self._solve_linear if self._make_kernel() is None else self._solve_kernel
+        solve(problem, draws, earlier_sum / self._step_sum, self.step_size_ / self._step_sum)
+
+    def _start(self, X: Any, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        """Settle what depends on the data, and forget any earlier training."""
+        settings, n_classes = self._settings, len(self.classes_)
+        for name in ("coef_", "dual_coef_", "support_vectors_", "_squared_norms"):
+            vars(self).pop(name, None)
+        self.k_ = min(settings["k"], n_classes - 1)
+        self.priors_ = self.gamma_ = None
+        if settings["geometry"] == "prior":
+            self.priors_ = choose_priors(settings["priors"], labels[rows], weights[rows], n_classes)
+        if settings["kernel"] in KERNELS_WITH_GAMMA:
+            gamma = settings["gamma"]
+            self.gamma_ = scaled_gamma(settings["kernel"], X, rows) if gamma == "scale" else gamma
+        squares = self._measure(X, rows)
+        typical = typical_length(squares)
+        self.intercept_scaling_ = choose_intercept_scaling(settings, typical)
+        self.max_norm_ = self._longest(squares)
+        longest = self.max_norm_ or 1.0
+        self.radius_ = choose_radius(settings, typical, longest, n_classes)
+        self._max_weight = float(weights.max())
+        # Later batches leave this alone, because the proof needs steps that are fixed in advance.
+        self._first_step = self._make_geometry().step_size(longest, self._max_weight)
+
+        self._from_data = settings_from_data(settings, self.class_weight)
+        self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self._samplings: list[str] = []
+        self._dual: np.ndarray | None = None
+        self.n_steps_ = 0
+        self._step_sum = self._step_norm = 0.0
+
+    def _measure(self, X: Any, rows: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = squared_lengths(self._make_kernel(), X, rows)
+        if not np.isfinite(squares).all():
+            raise ValueError(
+                "X has values so large that a row's squared length overflows. Scale X down, for "
+                "example with MaxAbsScaler, or lower the kernel's gamma or degree."
+            )
+        return squares
+
+    def _longest(self, squared_lengths: np.ndarray) -> float:
+        return math.hypot(math.sqrt(squared_lengths.max()), self.intercept_scaling_)
+
+    def _make_geometry(self) -> Geometry:
+        name = self._settings["geometry"]
+        return make_geometry(name, self.radius_, len(self.classes_), self.k_, self.priors_)
+
+    def _make_kernel(self) -> Kernel | None:
+        if self._settings["kernel"] is None:
+            return None
+        shape = {name: self._settings[name] for name in ("degree", "coef0")}
+        return {"metric": self._settings["kernel"], "gamma": self.gamma_, **shape}
+
+    def _solve_linear(
+        self, problem: Problem, draws: Iterable[np.ndarray], old_share: float, step_share: float
+    ) -> None:
+        """Run, and average: the model so far has `old_share`, and each new iterate `step_share`."""
+        run = solve_linear(problem, draws, self._dual)
+        average = _to_average(run, step_share)
+        # In Fortran order, a sparse matrix multiplies coef_.T without copying it.
+        coef = np.asfortranarray(average[:, :-1])
+        intercept = average[:, -1] * self.intercept_scaling_
+        if old_share:
+            coef += old_share * self.coef_
+            intercept += old_share * self.intercept_
+        self.coef_: np.ndarray = coef
+        self.intercept_: np.ndarray = intercept
+        self._dual = run.dual
+
+    def _solve_kernel(
+        self, problem: Problem, draws: Iterable[np.ndarray], old_share: float, step_share: float
+    ) -> None:
+        """As `_solve_linear`."""
+        kernel, earlier = self._make_kernel(), None
+        assert kernel is not None
+        if self._dual is not None:
+            earlier = self.support_vectors_, self._dual, self._squared_norms
+        run, support = solve_kernel(problem, draws, kernel, earlier)
+        dual_coef, vectors = _to_average(run, step_share), take_rows(problem.X, support)
+        if earlier is not None:
+            dual_coef[:, : self.dual_coef_.shape[1]] += old_share * self.dual_coef_
+            vectors = stack_rows(self.support_vectors_, vectors)
+        self.dual_coef_: np.ndarray = dual_coef
+        self.support_vectors_: Any = vectors
+        self._squared_norms: np.ndarray = run.squared_norms
+        self._dual = run.dual
+        self.intercept_ = self.intercept_scaling_**2 * dual_coef.sum(axis=1)
+        if kernel["metric"] == "linear":
+            self.coef_ = np.asfortranarray(dual_coef @ vectors)
+
+    def _score_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        kernel = None if hasattr(self, "coef_") else self._make_kernel()
+        width = max(entries_per_row(X), len(self.intercept_))
+        size = max(block_size(width), 16) if kernel is None else TILE_ROWS
+        for rows in split(np.arange(X.shape[0]), size):
+            block = take_rows(X, rows)
+            if kernel is None:
+                scores = block @ self.coef_.T
+            else:
+                support = np.arange(self.dual_coef_.shape[1])
+                scores = kernel_scores(
+                    kernel, block, self.support_vectors_, support, self.dual_coef_
+                ).T
+            if not np.isfinite(scores).all():
+                raise ValueError(
+                    "X has values so large that the scores overflow. Scale it as the training rows."
+                )
+            yield rows, scores + self.intercept_
+
+
+def _to_average(run: Run, step_share: float) -> np.ndarray:
+    """A run's part of the averaged weights, with one row for two classes. Uses up its sum."""
+    average = run.iterate_sum
+    if not (np.isfinite(average).all() and np.isfinite(run.squared_norms).all()):
+        raise ValueError(
+            "Training overflowed. Lower step_scale or radius, or scale X or the weights to values "
+            "nearer 1."
+        )
+    average *= step_share
+    return average[1:] - average[:1] if len(average) == 2 else average
