@@ -1,17 +1,13 @@
 """Checks labels and scores, and decides which column belongs to which label."""
 
-import re
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skautkc._validation import as_array, find_columns, list_labels
-
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 @dataclass(frozen=True)
@@ -107,6 +103,11 @@ def distinct_values(values: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarra
     if labels.ndim != 1 or len(labels) == 0:
         hint = " For one-hot labels, pass y_true.argmax(axis=1)." if name == "y_true" else ""
         raise ValueError(f"{name} must hold one label per row, got shape {labels.shape}.{hint}")
+    if labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < len(labels):
+        # Small integers, the usual labels, can be counted, which is ten times faster than sorting.
+        indices = labels.astype(np.intp, copy=False)
+        occurs = np.bincount(indices) > 0
+        return np.flatnonzero(occurs).astype(labels.dtype), (occurs.cumsum() - 1)[indices]
     problem = f"{name} has missing labels (NaN or None), or mixes strings and numbers."
     try:
         distinct, codes = np.unique(labels, return_inverse=True)
@@ -116,22 +117,6 @@ def distinct_values(values: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarra
     if has_missing:
         raise ValueError(problem)
     return distinct, codes
-
-
-def name_labels(column_labels: np.ndarray, target_names: ArrayLike | None) -> dict[Any, str]:
-    """The text to show for each column's label."""
-    names = column_labels if target_names is None else as_array(target_names)
-    if names.shape != column_labels.shape:
-        raise ValueError(
-            f"target_names must have one name for each of the {len(column_labels)} classes, in "
-            f"the order of the columns; got shape {names.shape}."
-        )
-    return dict(zip(column_labels.tolist(), map(printable, names.tolist()), strict=True))
-
-
-def printable(label: object) -> str:
-    """A label as one line of text, with control characters spelled out."""
-    return _CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], str(label))
 
 
 def _infer_column_labels(distinct: np.ndarray, n_columns: int) -> np.ndarray:

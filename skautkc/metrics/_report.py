@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skautkc._validation import check_count, check_flag
-from skautkc.metrics._inputs import check_scores, name_labels, printable
+from skautkc.metrics._inputs import check_scores
+from skautkc.metrics._names import name_labels, printable
 from skautkc.metrics._ranks import Ranks, Ties, check_cutoffs, check_options, rank_true_labels
 
 _BLOCK_CELLS = 2**20
@@ -88,8 +89,8 @@ def top_k_report(
     area = f"autkc_{k or 'all'}"
     spans = {f"top_{cutoff}": (cutoff, cutoff) for cutoff in cutoffs} | {area: (k, 1)}
     totals = {
-        key: np.bincount(ranks.truth.codes, weights * ranks.credit(*span, ties))
-        for key, span in spans.items()
+        key: np.bincount(ranks.truth.codes, weights * ranks.credit(last, first, ties))
+        for key, (last, first) in spans.items()
     }
     support = np.bincount(ranks.truth.codes, weights)
     present = np.flatnonzero(support)

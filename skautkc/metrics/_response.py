@@ -26,7 +26,7 @@ def rank_with_estimator(
     method = choose_method(estimator, response_method)
     truth = match_labels(y_true, classes, len(classes))
     n_labels = len(truth.codes)
-    check_same_length(n_labels, _count_rows(X) or n_labels, "X")
+    check_same_length(n_labels, count_rows(X) or n_labels, "X")
     spans, start = [], 0
     for block in row_blocks(X, len(classes)):
         scores = class_scores(estimator, block, method)
@@ -109,7 +109,7 @@ def class_scores(estimator: Any, X: Any, method: str) -> np.ndarray:
 
 def row_blocks(X: Any, n_classes: int) -> Iterator[Any]:
     """Slices of X whose scores take little memory. What cannot be sliced comes whole."""
-    n_rows, step = _count_rows(X), max(1, _BLOCK_CELLS // n_classes)
+    n_rows, step = count_rows(X), max(1, _BLOCK_CELLS // n_classes)
     if n_rows is None or n_rows <= step:
         yield X
         return
@@ -118,7 +118,7 @@ def row_blocks(X: Any, n_classes: int) -> Iterator[Any]:
         yield rows[start : start + step]
 
 
-def _count_rows(X: Any) -> int | None:
+def count_rows(X: Any) -> int | None:
     if isinstance(X, list | tuple):
         return len(X)
     return X.shape[0] if hasattr(X, "shape") else None

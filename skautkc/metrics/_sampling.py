@@ -60,9 +60,10 @@ class Sample:
                 f"An interval needs at least two {'rows' if groups is None else 'groups'} with a "
                 "weight above zero, but there is only one."
             )
-        self._degrees_of_freedom = max(1 / (unit_weights @ unit_weights) - 1, 1.0)
-        self._row_weight = _typical_weight(self._weights)
-        self._unit_weight = _typical_weight(unit_weights)
+        # One over the effective number of rows, and of independent units.
+        self._row_weight = float(self._weights @ self._weights)
+        self._unit_weight = float(unit_weights @ unit_weights)
+        self._degrees_of_freedom = max(1 / self._unit_weight - 1, 1.0)
 
     def mean_interval(self, credit: np.ndarray, confidence_level: float) -> Estimate:
         """For values in [0, 1]: quantiles of the beta distribution with the mean's moments."""
@@ -109,10 +110,11 @@ class Sample:
         )
         by_group = np.bincount(self._groups[self._cell_rows], by_cell)
         variance = float(by_group @ by_group)
-        # An imaginary row counts for as many rows as fail together: from one to a whole group.
-        # Values that are all equal, but for rounding, cannot tell how many that is.
-        together = variance / row_variance if row_variance > 1e-28 else np.inf
-        return mean, variance, min(self._row_weight * max(together, 1.0), self._unit_weight)
+        # An imaginary row counts for as many rows as fail together, up to a whole group. A sample
+        # that missed the bad groups understates that number, hence the 2, found by simulation.
+        # Values that are all equal, but for rounding, say nothing about it.
+        together = 2 * max(variance / row_variance, 1.0) if row_variance > 1e-28 else np.inf
+        return mean, variance, min(self._row_weight * together, self._unit_weight)
 
     def _residuals(self, totals: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> np.ndarray:
         """What each row or cell adds to the mean's error, from its weighted, centred total."""
@@ -122,8 +124,3 @@ class Sample:
         residuals = totals - np.where(alone, 0.0, share * np.bincount(strata, totals)[strata])
         # Each pulls the mean towards itself, which hides that share of its variance.
         return residuals / np.sqrt(np.where(alone, 1.0, 1 - share))
-
-
-def _typical_weight(weights: np.ndarray) -> float:
-    """The weight of the units that the variance comes from: 1/n if all n are equal."""
-    return float((weights**3).sum() / (weights**2).sum())

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.neighbors import RadiusNeighborsClassifier
+
+from skautkc.metrics import predict_top_k
+
+
+@pytest.mark.parametrize("k", [1, 2, 5, 6, 50])
+def test_labels_fall_by_score_with_ties_in_the_order_of_the_classes(echo, k):
+    X = np.random.default_rng(0).integers(-3, 4, size=(200, 6))
+    labels, scores = predict_top_k(echo(6), X, k)
+    assert_array_equal(labels, np.argsort(-X, kind="stable")[:, :k])
+    assert_array_equal(scores, -np.sort(-X)[:, :k])
+
+
+def test_probabilities_belong_to_their_labels(blobs):
+    X, y = blobs[0], np.array(list("fcoade"))[blobs[1]]
+    model = LogisticRegression().fit(X, y)
+    labels, scores = predict_top_k(model, X, 3, response_method="predict_proba")
+    columns = np.searchsorted(model.classes_, labels)
+    assert_allclose(scores, np.take_along_axis(model.predict_proba(X), columns, axis=1))
+
+
+def test_probabilities_that_underflow_keep_the_order_of_the_raw_scores(echo):
+    labels, scores = predict_top_k(echo(4), [[-10, 0, 200, 50]], 3, response_method="predict_proba")
+    assert labels.tolist() == [[2, 3, 1]]
+    assert scores.tolist() == [[1, 0, 0]]
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_first_label_is_the_prediction_even_against_the_scores(blobs, k):
+    X, y = blobs[0], blobs[1] % 2
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(X, y)
+    predicted, probabilities = model.predict(X), model.predict_proba(X)
+    assert (predicted != probabilities.argmax(axis=1)).any()
+    labels, scores = predict_top_k(model, X, k, response_method="predict_proba")
+    assert_array_equal(labels, np.column_stack([predicted, 1 - predicted])[:, :k])
+    assert_allclose(scores, np.take_along_axis(probabilities, labels, axis=1))
+
+
+@pytest.mark.filterwarnings("ignore:Outlier label")
+def test_prediction_outside_the_classes_is_passed_over():
+    model = RadiusNeighborsClassifier(outlier_label=-1).fit([[0], [5]], [3, 4])
+    assert predict_top_k(model, [[5], [100]], 2)[0].tolist() == [[4, 3], [3, 4]]
+
+
+def test_predict_is_skipped_only_for_the_class_that_vouches_for_it(echo):
+    class Vouching(echo):
+        _predicts_best_score = True
+
+    class Subclass(Vouching):
+        pass
+
+    for model, n_calls in [(Vouching(3), 1), (Subclass(3), 2)]:
+        predict_top_k(model, [[1, 3, 2]], 2)
+        assert len(model.calls) == n_calls
+
+
+@pytest.mark.parametrize("k", [0, -1, 1.5, None])
+def test_bad_k(echo, k):
+    with pytest.raises(ValueError, match="k must be an integer"):
+        predict_top_k(echo(3), [[1, 3, 2]], k)
