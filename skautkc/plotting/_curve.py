@@ -1,0 +1,250 @@
+"""Top-k accuracy against k."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skautkc.metrics._intervals import check_confidence_level
+from skautkc.metrics._ranks import Average, Ranks, Ties, check_options, rank_rival, rank_true_labels
+from skautkc.metrics._response import ResponseMethod, final_estimator, rank_with_estimator
+from skautkc.metrics._sampling import Sample
+from skautkc.plotting import _matplotlib as mpl
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Marks our curves, so that the next one on the same axes can take another colour.
+_CURVE_ID = "top-k-curve"
+
+
+class TopKCurveDisplay:
+    """The top-k curve with its area shaded, or its gain over a baseline's curve.
+
+    Make one with :meth:`from_estimator` or :meth:`from_predictions`. Pass the same `ax` again to
+    add another model.
+
+    Parameters
+    ----------
+    curve : array-like of shape (k,)
+        Entry i is top-(i + 1) accuracy, or the gain in it.
+    low, high : array-like of shape (k,), default=None
+        The ends of each entry's confidence interval.
+    name : str, default=None
+        The model's name in the legend.
+    is_gain : bool, default=False
+        Whether `curve` is a difference from a baseline.
+
+    Attributes
+    ----------
+    cutoffs : ndarray of shape (k,)
+        1 to k.
+    autkc : float
+        The mean of `curve`: AUTKC@k, or the gain in it.
+    line_, area_, band_ : matplotlib artists
+        `band_` is None without an interval.
+    ax_, figure_ : matplotlib Axes and Figure
+
+    Examples
+    --------
+    >>> from skautkc.plotting import TopKCurveDisplay
+    >>> display = TopKCurveDisplay.from_predictions([0, 0, 1, 2], [[0.5, 0.3, 0.2]] * 4)
+    >>> display.curve
+    array([0.5 , 0.75, 1.  ])
+    """
+
+    __module__ = "skautkc.plotting"
+
+    def __init__(
+        self,
+        *,
+        curve: ArrayLike,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        name: str | None = None,
+        is_gain: bool = False,
+    ) -> None:
+        self.curve = np.asarray(curve, dtype=float)
+        self.low = None if low is None else np.asarray(low, dtype=float)
+        self.high = None if high is None else np.asarray(high, dtype=float)
+        self.name = name
+        self.is_gain = is_gain
+        self.cutoffs = np.arange(1, len(self.curve) + 1)
+        self.autkc = float(self.curve.mean())
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: ArrayLike,
+        *,
+        k: int | None = 10,
+        baseline: Any = None,
+        confidence_level: float | None = None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        average: Average = "micro",
+        ties: Ties = "pessimistic",
+        response_method: ResponseMethod = "auto",
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **line_options: Any,
+    ) -> Self:
+        """Plot the curve of a fitted classifier, Pipeline or search on `X` and `y`.
+
+        Parameters
+        ----------
+        estimator : classifier
+        X : array-like of shape (n_samples, ...)
+        y : array-like of shape (n_samples,)
+        baseline : classifier, default=None
+            Another fitted classifier. Plot the gain over it.
+        response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
+            What to rank by. "auto" is `decision_function` where the estimator has one.
+        name : str, default=None
+            By default, the name of the classifier's class.
+        k, confidence_level, groups, sample_weight, average, ties, ax, **line_options
+            As in :meth:`from_predictions`.
+
+        Returns
+        -------
+        TopKCurveDisplay
+        """
+        _check_options(k, average, ties, confidence_level, groups)
+        ranks = rank_with_estimator(estimator, X, y, response_method)
+        rival = None if baseline is None else rank_with_estimator(baseline, X, y, response_method)
+        arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
+        name = type(final_estimator(estimator)).__name__ if name is None else name
+        return cls(**arrays, name=name, is_gain=rival is not None).plot(ax, **line_options)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_score: ArrayLike,
+        *,
+        k: int | None = 10,
+        labels: ArrayLike | None = None,
+        baseline: ArrayLike | None = None,
+        confidence_level: float | None = None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        average: Average = "micro",
+        ties: Ties = "pessimistic",
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **line_options: Any,
+    ) -> Self:
+        """Plot the curve of a matrix of scores.
+
+        Parameters
+        ----------
+        y_true, y_score, labels, sample_weight, average, ties
+            As in :func:`~skautkc.metrics.autkc_score`.
+        k : int or None, default=10
+            The last cut-off. The curve ends at the number of classes if that is less, or if `k`
+            is None.
+        baseline : array-like of shape (n_samples, n_classes), default=None
+            Another model's scores. Plot the gain over them.
+        confidence_level : float, default=None
+            Such as 0.95: draw a band of that confidence at each k, paired if there is a baseline.
+        groups : array-like of shape (n_samples,), default=None
+            For the band, as in :func:`~skautkc.metrics.autkc_interval`.
+        name : str, default=None
+            The model's name in the legend.
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+        **line_options
+            Passed to matplotlib's `plot`.
+
+        Returns
+        -------
+        TopKCurveDisplay
+        """
+        _check_options(k, average, ties, confidence_level, groups)
+        ranks = rank_true_labels(y_true, y_score, labels)
+        rival = None if baseline is None else rank_rival(ranks, baseline, "baseline")
+        arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
+        return cls(**arrays, name=name, is_gain=rival is not None).plot(ax, **line_options)
+
+    def plot(self, ax: "Axes | None" = None, **line_options: Any) -> Self:
+        """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
+        ax = mpl.axes_or_new(ax)
+        n_drawn = sum((line.get_gid() or "").startswith(_CURVE_ID) for line in ax.lines)
+        summary = f"AUTKC@{len(self.curve)} " + (
+            f"{self.autkc:+.4f}" if self.is_gain else f"= {self.autkc:.4f}"
+        )
+        (self.line_,) = ax.plot(
+            self.cutoffs,
+            self.curve,
+            color=mpl.COLOURS[n_drawn % len(mpl.COLOURS)],
+            marker=mpl.MARKERS[n_drawn % len(mpl.MARKERS)],
+            markersize=4.5,
+            markevery=1 + (len(self.curve) - 1) // 25,
+            label=summary if self.name is None else f"{mpl.literal(self.name, 40)} ({summary})",
+            gid=f"{_CURVE_ID}-{n_drawn}",
+        )
+        self.line_.set(**line_options)
+        fill: dict[str, Any] = {"facecolor": self.line_.get_color(), "linewidth": 0}
+
+        self.band_ = None
+        if self.low is not None and self.high is not None:
+            self.band_ = ax.fill_between(self.cutoffs, self.low, self.high, alpha=0.22, **fill)
+        # The area reaches down to 0, but the view should not: good curves lie close to 1.
+        limits = ax.dataLim.frozen()
+        self.area_ = ax.fill_between(self.cutoffs, 0, self.curve, alpha=0.07, **fill)
+        if self.is_gain:
+            ax.axhline(0, color="0.3", linewidth=0.8)
+        else:
+            ax.dataLim.set(limits)
+        ax.autoscale_view()
+
+        ax.set(xlabel="k", ylabel="Gain in top-k accuracy" if self.is_gain else "Top-k accuracy")
+        mpl.whole_number_ticks(ax.xaxis)
+        mpl.tidy(ax)
+        families = mpl.font_families(ax.get_legend_handles_labels()[1])
+        ax.legend(loc="best" if self.is_gain else "lower right", prop={"family": families})
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def _check_options(
+    k: int | None, average: Average, ties: Ties, level: float | None, groups: ArrayLike | None
+) -> None:
+    check_options(k, average=average, ties=ties)
+    if level is not None:
+        check_confidence_level(level)
+    elif groups is not None:
+        raise ValueError("groups only affects the band: also pass confidence_level=0.95.")
+
+
+def _measure(
+    ranks: Ranks,
+    rival: Ranks | None,
+    k: int | None,
+    level: float | None,
+    groups: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    average: Average,
+    ties: Ties,
+) -> dict[str, Any]:
+    """The display's `curve`, and its `low` and `high` if there is a confidence level."""
+    k = min(k or ranks.n_classes, ranks.n_classes)
+    weights = ranks.row_weights(sample_weight, average)
+    curve = ranks.curve(k, weights, ties)
+    if rival is not None:
+        curve -= rival.curve(k, weights, ties)
+    if level is None:
+        return {"curve": curve}
+    sample = Sample(ranks, sample_weight, average, groups)
+    low, high = np.empty((2, k))
+    for i, cutoff in enumerate(range(1, k + 1)):
+        hits = ranks.credit(cutoff, cutoff, ties)
+        if rival is None:
+            interval = sample.mean_interval(hits, level)
+        else:
+            gains = hits - rival.credit(cutoff, cutoff, ties)
+            interval, _ = sample.difference_interval(gains, level)
+        low[i], high[i] = interval.low, interval.high
+    return {"curve": curve, "low": low, "high": high}

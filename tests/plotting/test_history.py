@@ -1,0 +1,61 @@
+import matplotlib.pyplot as plt
+import pytest
+from sklearn.naive_bayes import GaussianNB
+
+from skautkc.plotting import HistoryDisplay
+
+
+def history(n_warmup, n_main, validated=True):
+    return [
+        {
+            "epoch": epoch,
+            "phase": "warmup" if epoch <= n_warmup else "main",
+            "train_loss": 1 / epoch,
+            "lr": 0.1 / epoch,
+            "valid_autkc": 1 - 0.1 / epoch if validated else None,
+        }
+        for epoch in range(1, n_warmup + n_main + 1)
+    ]
+
+
+def test_each_phase_has_its_own_scale_and_the_switch_is_marked(render):
+    display = HistoryDisplay(history=history(2, 2)).plot()
+    drawn = {name: ax.lines[0].get_xydata().tolist() for name, ax in display.axes_.items()}
+    assert drawn["warmup_loss"] == [[1, 1], [2, 1 / 2]]
+    assert drawn["train_loss"] == [[3, 1 / 3], [4, 1 / 4]]
+    assert drawn["valid_autkc"][0] == [1, 0.9]
+    assert drawn["lr"][0] == [1, 0.1]
+    assert list(display.axes_["lr"].lines[1].get_xdata()) == [2.5, 2.5]
+    assert "end of warm-up" in render(display.figure_)
+
+
+@pytest.mark.parametrize(
+    ("rows", "panels", "warmup_end"),
+    [
+        (history(0, 1, validated=False), {"train_loss", "lr"}, None),
+        (history(0, 300), {"train_loss", "valid_autkc", "lr"}, None),
+        (history(3, 0, validated=False), {"warmup_loss", "lr"}, 3),
+    ],
+)
+def test_only_what_happened_is_drawn(render, rows, panels, warmup_end):
+    display = HistoryDisplay(history=rows).plot()
+    assert set(display.axes_) == panels
+    assert display.warmup_end == warmup_end
+    assert ("end of warm-up" in render(display.figure_)) == bool(warmup_end)
+    assert (display.axes_["lr"].get_xticks() % 1 == 0).all()
+
+
+def test_panels_stay_in_the_given_subplot(render):
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.5), layout="constrained")
+    display = HistoryDisplay(history=history(5, 15)).plot(right)
+    render(figure)
+    assert all(ax.bbox.x0 > left.bbox.x1 for ax in display.axes_.values())
+
+
+def test_bad_input(blobs):
+    with pytest.raises(ValueError, match="GaussianNB has no history_"):
+        HistoryDisplay.from_estimator(GaussianNB().fit(*blobs))
+    with pytest.raises(ValueError, match="empty"):
+        HistoryDisplay(history=[])
+    with pytest.raises(ValueError, match="must be a subplot"):
+        HistoryDisplay(history=history(1, 1)).plot(plt.figure().add_axes((0, 0, 1, 1)))

@@ -1,0 +1,128 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from skautkc.metrics import predict_top_k
+from skautkc.plotting import RankingDisplay
+
+LABELS = ["cat", "dog", "fox", "owl"]
+SCORES = np.array([[0.1, 0.2, 0.3, 0.4], [0.6, 0.25, 0.1, 0.05], [0.1, 0.7, 0.15, 0.05]])
+IMAGES = np.random.default_rng(0).integers(256, size=(3, 6, 8, 3), dtype=np.uint8)
+
+
+def texts_of(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def test_true_label_is_marked_wherever_it_ranks(render):
+    display = RankingDisplay.from_predictions(["fox", "owl", "eel"], SCORES, labels=LABELS, k=2)
+    assert display.true_ranks.tolist() == [2, 4, np.inf]
+    assert list(map(texts_of, display.axes_)) == [
+        ["owl", "0.400", "fox ✓", "0.300"],
+        ["cat", "0.600", "dog", "0.250", "owl ✓", "rank 4"],
+        ["dog", "0.700", "fox", "0.150", "eel ✓", "unknown"],
+    ]
+    other, true = display.axes_[0].patches
+    assert_allclose([other.get_width(), true.get_width()], [0.4, 0.3])
+    assert other.get_facecolor() != true.get_facecolor()
+    assert len(render(display.figure_)) == 16
+
+
+def test_without_true_labels_nothing_is_marked():
+    display = RankingDisplay.from_predictions(None, SCORES[:1], target_names=LABELS, k=9)
+    assert texts_of(display.axes_[0])[::2] == LABELS[::-1]
+
+
+def test_raw_scores_get_bars_in_their_order():
+    display = RankingDisplay.from_predictions([0], [[-3, 2e9, -np.inf, 1e9]])
+    lengths = [bar.get_width() for bar in display.axes_[0].patches]
+    assert 1 == lengths[0] > lengths[1] > lengths[2] > lengths[3] == 0
+
+
+def test_texts_are_their_own_titles(render):
+    X, y = pd.Series(["red\napple", "green $pear$", "red plum"], index=[7, 8, 9]), ["a", "b", "c"]
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(X, y)
+    display = RankingDisplay.from_estimator(model, X, y, k=2, response_method="predict_proba")
+    labels, scores = predict_top_k(model, X, 2, response_method="predict_proba")
+    assert_array_equal(display.top_labels, labels)
+    assert_array_equal(display.top_scores, scores)
+    assert {"red apple", "green $pear$"} <= set(render(display.figure_))
+
+
+def test_arrays_of_images_are_shown(render):
+    flatten = FunctionTransformer(lambda X: X.reshape(len(X), -1) / 255)
+    model = make_pipeline(flatten, LogisticRegression()).fit(IMAGES, [0, 1, 2])
+    display = RankingDisplay.from_estimator(model, IMAGES, [0, 1, 2], target_names=LABELS[:3])
+    assert_array_equal([ax.images[0].get_array() for ax in display.image_axes_], IMAGES)
+    assert {"cat ✓", "dog ✓", "fox ✓"} <= set(render(display.figure_))
+
+
+def test_paths_of_images_are_opened(tmp_path):
+    paths = np.array([str(tmp_path / f"{i}.PNG") for i in range(3)])
+    for path, image in zip(paths, IMAGES, strict=True):
+        Image.fromarray(image).save(path)
+    model = make_pipeline(CountVectorizer(analyzer="char"), LogisticRegression())
+    display = RankingDisplay.from_estimator(model.fit(paths, [0, 1, 2]), paths)
+    assert_array_equal([ax.images[0].get_array() for ax in display.image_axes_], IMAGES)
+    assert display.titles is None
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 8), (3, 6, 8, 1)])
+def test_grey_images_keep_their_brightness(shape):
+    display = RankingDisplay.from_predictions(None, SCORES, images=np.full(shape, 51, np.uint8))
+    image = display.image_axes_[0].images[0]
+    assert_allclose(image.to_rgba(image.get_array())[0, 0], [0.2, 0.2, 0.2, 1], atol=0.01)
+
+
+def test_names_stay_text(render, awkward_names):
+    display = RankingDisplay.from_predictions(None, [-np.arange(6)], labels=awkward_names, k=6)
+    assert render(display.figure_)[::2] == awkward_names
+
+
+@pytest.mark.parametrize(("n_rows", "size"), [(1, None), (24, None), (4, (5, 7)), (4, (14, 2))])
+def test_long_names_overlap_nothing(render, n_rows, size):
+    names = ["W" * 300 + end for end in "abcd"]
+    ax = None if size is None else plt.subplots(figsize=size)[1]
+    display = RankingDisplay.from_predictions(
+        [0] * n_rows,
+        SCORES[[0] * n_rows],
+        target_names=names,
+        titles=["word " * 99] * n_rows,
+        k=2,
+        ax=ax,
+    )
+    assert {text[-1] for text in render(display.figure_) if text.startswith("W")} == {*"dc✓"}
+    assert min(text.get_fontsize() for text in display.axes_[0].texts) > 5
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "message"),
+    [
+        (np.zeros((25, 4)), {}, "at most 24"),
+        (SCORES, {"k": 31}, "at most 30"),
+        (SCORES * np.nan, {}, "NaN"),
+        (SCORES, {"titles": ["one"]}, "titles must have one entry"),
+        (SCORES, {"images": IMAGES[:2]}, "images must have one entry"),
+        (SCORES, {"images": IMAGES / 255}, "uint8"),
+        (SCORES, {"images": IMAGES.transpose(0, 3, 1, 2)}, "height, width, channels"),
+    ],
+)
+def test_bad_input_leaves_no_figure(scores, options, message):
+    with pytest.raises(ValueError, match=message):
+        RankingDisplay.from_predictions(None, scores, **options)
+    assert not plt.get_fignums()
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_characters_that_the_font_lacks_come_from_another():
+    """Matplotlib's default font has no hiragana; its STIX fonts have this one."""
+    display = RankingDisplay.from_predictions(None, [[1, 2]], labels=["a", "の"], titles=["の"])
+    display.figure_.canvas.draw()
+    assert len(display.axes_[0].texts[0].get_fontfamily()) == 2

@@ -1,0 +1,87 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+
+from skautkc.metrics import make_multi_scorer
+from skautkc.plotting import SensitivityDisplay
+
+GRID = {"n_neighbors": [10, 1, 3], "p": [1, 2]}
+
+
+def results(values, scores=None):
+    scores = np.linspace(0.9, 0.90001, len(values)) if scores is None else scores
+    return {"params": [{"k": value} for value in values], "mean_test_score": scores}
+
+
+@pytest.mark.parametrize("convert", [dict, pd.DataFrame])
+def test_a_box_for_each_value_and_a_point_for_each_candidate(blobs, render, convert):
+    search = GridSearchCV(
+        KNeighborsClassifier(), GRID, scoring=make_multi_scorer(3, 1), refit="autkc_3", cv=2
+    ).fit(*blobs)
+    table, ax = convert(search.cv_results_), plt.subplots(layout="constrained")[1]
+    display = SensitivityDisplay.from_cv_results(table, "n_neighbors", score_name="autkc_3", ax=ax)
+    expected = search.cv_results_["mean_test_autkc_3"].reshape(3, 2)[[1, 2, 0]]
+    assert display.ax_ is ax
+    assert display.param_values == [1, 3, 10]
+    assert_array_equal(display.scores, expected)
+    assert_array_equal(display.points_.get_offsets()[:, 1], expected.ravel())
+    assert display.best_.get_offsets()[0, 1] == search.best_score_
+    assert len(display.boxes_["boxes"]) == 3
+    assert render(display.figure_)[:4] == ["1", "3", "10", "n_neighbors"]
+    with pytest.raises(ValueError, match="score_name must be one of 'autkc_3', 'top_1'"):
+        SensitivityDisplay.from_cv_results(table, "n_neighbors")
+
+
+def test_halving_shows_only_the_round_with_every_candidate(blobs):
+    search = HalvingGridSearchCV(KNeighborsClassifier(), GRID, cv=2, random_state=0).fit(*blobs)
+    assert search.n_iterations_ > 1
+    display = SensitivityDisplay.from_cv_results(search.cv_results_, "p")
+    assert [len(group) for group in display.scores] == [3, 3]
+
+
+def test_values_of_any_kind(render):
+    values = ["auto", 0.25, None, (8, 8), [4], {"a": 1}, 0, [4]]
+    display = SensitivityDisplay.from_cv_results(results(values), "k")
+    assert display.param_values == [0, 0.25, "auto", None, (8, 8), [4], {"a": 1}]
+    assert "(8, 8)" in render(display.figure_)
+    assert display.ax_.yaxis.get_offset_text().get_text() == ""
+
+
+def test_names_stay_text(render, awkward_names):
+    display = SensitivityDisplay.from_cv_results(results(awkward_names), "k")
+    assert render(display.figure_)[:6] == awkward_names
+
+
+@pytest.mark.parametrize("n_values", [7, 16, 100])
+def test_values_of_a_random_search_do_not_overlap(render, n_values):
+    values = np.random.default_rng(0).lognormal(-7, size=n_values).tolist()
+    display = SensitivityDisplay.from_cv_results(results(values), "k")
+    assert render(display.figure_)[0] == f"{min(values):.4g}"
+
+
+def test_candidates_that_failed_or_lack_the_parameter_are_left_out(render):
+    table = results([1, 1, 2, 3], [0.5, np.nan, np.nan, 0.9])
+    table["params"][3] = {"loss": "cross_entropy"}
+    with pytest.warns(UserWarning, match="2 of 3 candidates failed"):
+        display = SensitivityDisplay.from_cv_results(table, "k")
+    assert [group.tolist() for group in display.scores] == [[0.5], []]
+    assert render(display.figure_)[:3] == ["1", "2", "k"]
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "message"),
+    [
+        (results([1, 2]), "K", "param_name must be one of 'k'"),
+        (results([1], [np.nan]), "k", "all failed"),
+        (GridSearchCV(KNeighborsClassifier(), GRID), "p", "cv_results_ attribute"),
+        ({"params": ["{'k': 1}"], "mean_test_score": [1]}, "k", "a dict for each candidate"),
+    ],
+)
+def test_bad_input(table, name, message):
+    with pytest.raises(ValueError, match=message):
+        SensitivityDisplay.from_cv_results(table, name)
