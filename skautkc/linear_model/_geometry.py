@@ -1,4 +1,4 @@
-"""The three constraint sets, and the step sizes and bounds that follow from them."""
+"""The three constraint sets, and the constants that follow from them."""
 
 import math
 from dataclasses import dataclass
@@ -24,23 +24,6 @@ class Geometry:
         """The constant step that makes the bound for n steps smallest, times sqrt(n)."""
         return math.sqrt(2) * self.size / (self.gradient_norm * max_norm * max_weight)
 
-    def excess_risk_bound(
-        self,
-        step_sum: float,
-        step_norm: float,
-        max_norm: float,
-        max_weight: float,
-        delta: float | None,
-    ) -> float:
-        """The bound after steps with this sum and Euclidean norm."""
-        gradient_norm = self.gradient_norm * max_norm * max_weight
-        bound = (self.size**2 + (gradient_norm * step_norm) ** 2 / 2) / step_sum
-        if delta is not None:
-            gap = self.widest_gap * max_norm
-            loss_range = max_weight * min(2 * gap, 1 + gap)
-            bound += loss_range * math.sqrt(-2 * math.log(delta)) * step_norm / step_sum
-        return bound
-
 
 def make_geometry(
     name: str, radius: float, n_classes: int, k: int, priors: np.ndarray | None
@@ -61,7 +44,7 @@ def make_geometry(
         radii *= (priors / priors.max()) ** 0.25
     return Geometry(
         ball=Ball(radii, shared=False, q=1.0),
-        size=float(np.linalg.norm(radii)) / math.sqrt(2),
+        size=math.hypot(*radii) / math.sqrt(2),
         gradient_norm=math.sqrt(1 + 1 / k),
         widest_gap=2 * radius,
         dual_rate=1.0,

@@ -7,15 +7,14 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from skautkc.linear_model._rows import read_blocks, split, take_rows
+from skautkc.linear_model._rows import block_size, entries_per_row, read_blocks, split, take_rows
 
 # Those that are positive semi-definite. Under any other, a class's weights have no norm.
 KERNELS = ("linear", "poly", "polynomial", "rbf", "laplacian", "chi2", "cosine")
 KERNELS_WITH_GAMMA = ("poly", "polynomial", "rbf", "laplacian", "chi2")
 
-# No kernel matrix is ever larger than TILE_ROWS x _TILE_COLUMNS.
 TILE_ROWS = 256
-_TILE_COLUMNS = 1024
+_TILE_CELLS = 2**18  # No kernel matrix is ever larger.
 
 Kernel = dict[str, Any]
 """The arguments of `pairwise_kernels`: metric, gamma, degree and coef0."""
@@ -27,23 +26,38 @@ def kernel_matrix(kernel: Kernel, A: Any, B: Any) -> np.ndarray:
         return pairwise_kernels(A, B, filter_params=True, **kernel)
 
 
-def kernel_scores(
-    kernel: Kernel, block: Any, X: Any, support: np.ndarray, coefficients: np.ndarray
-) -> np.ndarray:
-    """``coefficients @ K(X[support], block)``, a tile at a time."""
-    scores = np.zeros((len(coefficients), block.shape[0]))
-    for start in range(0, len(support), _TILE_COLUMNS):
-        tile = slice(start, start + _TILE_COLUMNS)
-        scores += coefficients[:, tile] @ kernel_matrix(kernel, take_rows(X, support[tile]), block)
-    return scores
+def add_kernel_scores(
+    scores: np.ndarray,
+    kernel: Kernel,
+    coefficients: np.ndarray,
+    vectors: Any,
+    support: np.ndarray,
+    X: Any,
+    rows: np.ndarray,
+) -> None:
+    """``scores += coefficients @ K(vectors[support], X[rows])``, a tile at a time."""
+    most_rows = max(TILE_ROWS, block_size(entries_per_row(X)))
+    height = min(max(TILE_ROWS, _TILE_CELLS // len(rows)), most_rows)
+    for top in range(0, len(support), height):
+        part = take_rows(vectors, support[top : top + height])
+        width = min(_TILE_CELLS // part.shape[0], most_rows)
+        for left in range(0, len(rows), width):
+            tile = kernel_matrix(kernel, part, take_rows(X, rows[left : left + width]))
+            scores[:, left : left + width] += coefficients[:, top : top + height] @ tile
 
 
 def squared_lengths(kernel: Kernel | None, X: Any, rows: np.ndarray) -> np.ndarray:
     """K(x, x) for each of these rows."""
-    if kernel is None:
-        return np.concatenate([(block * block).sum(axis=1) for block in read_blocks(X, rows)])
-    blocks = (take_rows(X, part) for part in split(rows, TILE_ROWS))
-    return np.concatenate([kernel_matrix(kernel, A, A).diagonal().copy() for A in blocks])
+    with np.errstate(over="ignore", invalid="ignore"):
+        if kernel is None:
+            parts = [(block * block).sum(axis=1) for block in read_blocks(X, rows)]
+        else:
+            blocks = (take_rows(X, part) for part in split(rows, TILE_ROWS))
+            parts = [kernel_matrix(kernel, A, A).diagonal().copy() for A in blocks]
+    squares = np.concatenate(parts)
+    if not np.isfinite(squares).all():
+        raise ValueError("The kernel overflows on X. Lower gamma or degree, or scale X down.")
+    return squares
 
 
 def scaled_gamma(metric: str, X: Any, rows: np.ndarray) -> float:

@@ -1,7 +1,6 @@
-"""The estimator: it validates and keeps the books, and the solvers compute."""
+"""The estimator: it validates, and the solvers compute."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -20,34 +19,28 @@ from skautkc._validation import (
     partial_fit_classes,
     training_weights,
 )
+from skautkc.linear_model._bound import Record, add_run, excess_risk_bound, new_record
 from skautkc.linear_model._geometry import Geometry, make_geometry
-from skautkc.linear_model._kernels import (
-    KERNELS_WITH_GAMMA,
-    TILE_ROWS,
-    Kernel,
-    kernel_scores,
-    scaled_gamma,
-    squared_lengths,
-)
-from skautkc.linear_model._rows import (
-    SAMPLINGS,
-    block_size,
-    draw_rows,
-    entries_per_row,
-    split,
-    stack_rows,
-    take_rows,
-)
+from skautkc.linear_model._kernels import KERNELS_WITH_GAMMA, Kernel, scaled_gamma, squared_lengths
+from skautkc.linear_model._rows import SAMPLINGS, check_magnitude, draw_rows
+from skautkc.linear_model._run import Problem
 from skautkc.linear_model._settings import (
     check_model_settings,
     choose_epochs,
     choose_intercept_scaling,
     choose_priors,
     choose_radius,
-    settings_from_data,
     typical_length,
 )
-from skautkc.linear_model._solvers import Problem, Run, solve_kernel, solve_linear
+from skautkc.linear_model._weights import (
+    WEIGHT_NAMES,
+    Shares,
+    Weights,
+    extend_kernel,
+    extend_linear,
+    overflow_error,
+    score_blocks,
+)
 
 
 class MirrorDescentClassifier(ClassifierMixin, VersionedState):
@@ -72,15 +65,15 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         ``n_classes - 1`` are used.
     priors : array-like of shape (n_classes,), default=None
         Positive class frequencies for the "prior" geometry, in the order of `classes_`. Only
-        their ratios matter. None takes the weighted counts in y, plus one.
+        their ratios matter. None takes the weighted counts in y, plus one. The other geometries
+        ignore them.
     sampling : {"replacement", "reshuffle", "single_pass"}, default="replacement"
         How `fit` picks rows: independently, in a new order each epoch, or once each in a random
         order. It decides what `excess_risk_bound` is about.
     step_scale : float, default=1.0
-        Multiplies the theory's step size.
+        Multiplies the theory's step size. At most 1e6.
     max_epochs : int or "auto", default="auto"
-        `fit` takes this many steps for each row, except with "single_pass". "auto" is 30, or 15
-        for a kernel that has a `gamma`.
+        `fit` takes this many steps for each row, except with "single_pass". "auto" is 30.
     kernel : {"linear", "poly", "rbf", "laplacian", "chi2", "cosine"} or None, default=None
         A kernel of :func:`sklearn.metrics.pairwise.pairwise_kernels`. None gives the same model
         as "linear", much faster. For other kernels, or many rows, put `Nystroem` in front.
@@ -147,6 +140,11 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     __module__ = "skautkc.linear_model"
     _predicts_best_score = True
 
+    coef_: np.ndarray
+    intercept_: np.ndarray
+    dual_coef_: np.ndarray
+    support_vectors_: Any
+
     def __init__(
         self,
         *,
@@ -205,7 +203,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         with rollback_on_error(self):
             settings = check_model_settings(self.get_params(deep=False))
             sampling = check_choice(self.sampling, "sampling", SAMPLINGS)
-            n_epochs = choose_epochs(self.max_epochs, settings["kernel"])
+            n_epochs = choose_epochs(self.max_epochs)
             self._settings = settings
             X, y = self._validate(X, y=y, reset=True)
             self.classes_, labels = encode_labels(y)
@@ -275,7 +273,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         check_is_fitted(self)
         X = self._validate(X, reset=False)
         scores = np.empty((X.shape[0], len(self.intercept_)))
-        for rows, block_scores in self._score_blocks(X):
+        for rows, block_scores in score_blocks(self._weights(), self._make_kernel(), X):
             scores[rows] = block_scores
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
@@ -293,7 +291,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         check_is_fitted(self)
         X = self._validate(X, reset=False)
         best = np.empty(X.shape[0], np.intp)
-        for rows, scores in self._score_blocks(X):
+        for rows, scores in score_blocks(self._weights(), self._make_kernel(), X):
             best[rows] = scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1)
         return self.classes_[best]
 
@@ -303,9 +301,9 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         The risk is the mean of each row's weight times its hinge loss, not an error rate. After
         sampling with replacement it is that of the training rows. After a single pass or
         `partial_fit` it is that of the population, provided that the rows were independent
-        draws, each seen once, and that none in the population is longer than `max_norm_` or
-        heavier than the heaviest seen. Weights of zero have a risk of 1, so a bound above that,
-        times the mean row weight, says little.
+        draws, each seen once, and that the first batch reached the population's limits on a row's
+        length and weight, as normalised rows do. A model of zeros has a loss of 1 on every row,
+        so a bound above the mean row weight says little. That is usual with ``radius="auto"``.
 
         Parameters
         ----------
@@ -335,25 +333,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         check_is_fitted(self)
         if delta is not None:
             delta = check_number(delta, "delta", above=0, below=1)
-        if self._samplings == ["reshuffle"]:
-            raise ValueError(
-                "No bound is proved for reshuffled epochs. Fit with sampling='replacement' to "
-                "bound the training risk, or sampling='single_pass' for the population's."
-            )
-        if len(self._samplings) > 1:
-            raise ValueError(
-                "No bound is proved for partial_fit after several epochs of fit. Use partial_fit "
-                "alone, or first fit with sampling='single_pass'."
-            )
-        if self._samplings == ["single_pass"] and self._from_data:
-            raise ValueError(
-                "The bound for a single pass or partial_fit needs settings that do not depend on "
-                f"the training rows. Train with {' and '.join(self._from_data)}, or fit with "
-                "sampling='replacement' to bound the training risk."
-            )
-        return self._make_geometry().excess_risk_bound(
-            self._step_sum, self._step_norm, self.max_norm_, self._max_weight, delta
-        )
+        return excess_risk_bound(self._record, self._make_geometry(), self.max_norm_, delta)
 
     def _validate(self, X: Any, **options: Any) -> Any:
         # "numeric" keeps the type of X, so that only blocks of it are ever converted.
@@ -375,38 +355,41 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         *,
         is_new: bool,
     ) -> None:
-        step_scale = check_number(self.step_scale, "step_scale", above=0)
+        # Steps that far outgrow the set would cost the lazy average its digits.
+        step_scale = check_number(self.step_scale, "step_scale", above=0, at_most=1e6)
         weights = training_weights(labels, self.classes_, sample_weight, self.class_weight)
         weights = np.ones(len(labels)) if weights is None else weights
         rows = np.flatnonzero(weights)
+        check_magnitude(X, rows)
         if is_new:
             self._start(X, rows, labels, weights)
         else:
-            self.max_norm_ = max(self.max_norm_, self._longest(self._measure(X, rows)))
-            self._max_weight = max(self._max_weight, float(weights.max()))
-        if sampling not in self._samplings:
-            self._samplings = [*self._samplings, sampling]
+            squares = squared_lengths(self._make_kernel(), X, rows)
+            self.max_norm_: float = max(self.max_norm_, self._longest(squares))
 
         rng = np.random.default_rng([self._seed, self.n_steps_])
         draws = draw_rows(rows, n_epochs, sampling == "replacement", rng)
-        geometry, n_steps = self._make_geometry(), n_epochs * len(rows)
+        n_steps, earlier_sum = n_epochs * len(rows), self._record["step_sum"]
         self.max_epochs_ = n_epochs
         self.n_steps_ += n_steps
-        self.step_size_ = step_scale * self._first_step / math.sqrt(self.n_steps_)
-        earlier_sum = self._step_sum
-        self._step_sum += n_steps * self.step_size_
-        self._step_norm = math.hypot(self._step_norm, math.sqrt(n_steps) * self.step_size_)
+        self.step_size_ = step = step_scale * self._first_step / math.sqrt(self.n_steps_)
+        self._record: Record = add_run(self._record, n_steps, step, float(weights.max()), sampling)
+        step_sum = self._record["step_sum"]
+        if not 0 < step_sum < math.inf:
+            raise overflow_error()
 
-        rates = weights * (self.step_size_ * geometry.dual_rate)
+        geometry, kernel = self._make_geometry(), self._make_kernel()
+        rates = weights * (step * geometry.dual_rate)
         problem = Problem(X, labels, rates, self.intercept_scaling_, self.k_, geometry.ball)
-        solve = self._solve_linear if self._make_kernel() is None else self._solve_kernel
-        solve(problem, draws, earlier_sum / self._step_sum, self.step_size_ / self._step_sum)
+        run = self._weights(), problem, draws, Shares(earlier_sum / step_sum, step / step_sum)
+        with np.errstate(over="ignore", invalid="ignore"):  # The result is checked.
+            vars(self).update(extend_kernel(*run, kernel) if kernel else extend_linear(*run))
 
     def _start(self, X: Any, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         """Settle what depends on the data, and forget any earlier training."""
         settings, n_classes = self._settings, len(self.classes_)
-        for name in ("coef_", "dual_coef_", "support_vectors_", "_squared_norms"):
-            vars(self).pop(name, None)
+        for name in self._weights():
+            delattr(self, name)
         self.k_ = min(settings["k"], n_classes - 1)
         self.priors_ = self.gamma_ = None
         if settings["geometry"] == "prior":
@@ -414,32 +397,17 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         if settings["kernel"] in KERNELS_WITH_GAMMA:
             gamma = settings["gamma"]
             self.gamma_ = scaled_gamma(settings["kernel"], X, rows) if gamma == "scale" else gamma
-        squares = self._measure(X, rows)
+        squares = squared_lengths(self._make_kernel(), X, rows)
         typical = typical_length(squares)
         self.intercept_scaling_ = choose_intercept_scaling(settings, typical)
         self.max_norm_ = self._longest(squares)
         longest = self.max_norm_ or 1.0
         self.radius_ = choose_radius(settings, typical, longest, n_classes)
-        self._max_weight = float(weights.max())
         # Later batches leave this alone, because the proof needs steps that are fixed in advance.
-        self._first_step = self._make_geometry().step_size(longest, self._max_weight)
-
-        self._from_data = settings_from_data(settings, self.class_weight)
+        self._first_step = self._make_geometry().step_size(longest, float(weights.max()))
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self._samplings: list[str] = []
-        self._dual: np.ndarray | None = None
+        self._record = new_record(settings, self.class_weight)
         self.n_steps_ = 0
-        self._step_sum = self._step_norm = 0.0
-
-    def _measure(self, X: Any, rows: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            squares = squared_lengths(self._make_kernel(), X, rows)
-        if not np.isfinite(squares).all():
-            raise ValueError(
-                "X has values so large that a row's squared length overflows. Scale X down, for "
-                "example with MaxAbsScaler, or lower the kernel's gamma or degree."
-            )
-        return squares
 
     def _longest(self, squared_lengths: np.ndarray) -> float:
         return math.hypot(math.sqrt(squared_lengths.max()), self.intercept_scaling_)
@@ -454,70 +422,5 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         shape = {name: self._settings[name] for name in ("degree", "coef0")}
         return {"metric": self._settings["kernel"], "gamma": self.gamma_, **shape}
 
-    def _solve_linear(
-        self, problem: Problem, draws: Iterable[np.ndarray], old_share: float, step_share: float
-    ) -> None:
-        """Run, and average: the model so far has `old_share`, and each new iterate `step_share`."""
-        run = solve_linear(problem, draws, self._dual)
-        average = _to_average(run, step_share)
-        # In Fortran order, a sparse matrix multiplies coef_.T without copying it.
-        coef = np.asfortranarray(average[:, :-1])
-        intercept = average[:, -1] * self.intercept_scaling_
-        if old_share:
-            coef += old_share * self.coef_
-            intercept += old_share * self.intercept_
-        self.coef_: np.ndarray = coef
-        self.intercept_: np.ndarray = intercept
-        self._dual = run.dual
-
-    def _solve_kernel(
-        self, problem: Problem, draws: Iterable[np.ndarray], old_share: float, step_share: float
-    ) -> None:
-        """As `_solve_linear`."""
-        kernel, earlier = self._make_kernel(), None
-        assert kernel is not None
-        if self._dual is not None:
-            earlier = self.support_vectors_, self._dual, self._squared_norms
-        run, support = solve_kernel(problem, draws, kernel, earlier)
-        dual_coef, vectors = _to_average(run, step_share), take_rows(problem.X, support)
-        if earlier is not None:
-            dual_coef[:, : self.dual_coef_.shape[1]] += old_share * self.dual_coef_
-            vectors = stack_rows(self.support_vectors_, vectors)
-        self.dual_coef_: np.ndarray = dual_coef
-        self.support_vectors_: Any = vectors
-        self._squared_norms: np.ndarray = run.squared_norms
-        self._dual = run.dual
-        self.intercept_ = self.intercept_scaling_**2 * dual_coef.sum(axis=1)
-        if kernel["metric"] == "linear":
-            self.coef_ = np.asfortranarray(dual_coef @ vectors)
-
-    def _score_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        kernel = None if hasattr(self, "coef_") else self._make_kernel()
-        width = max(entries_per_row(X), len(self.intercept_))
-        size = max(block_size(width), 16) if kernel is None else TILE_ROWS
-        for rows in split(np.arange(X.shape[0]), size):
-            block = take_rows(X, rows)
-            if kernel is None:
-                scores = block @ self.coef_.T
-            else:
-                support = np.arange(self.dual_coef_.shape[1])
-                scores = kernel_scores(
-                    kernel, block, self.support_vectors_, support, self.dual_coef_
-                ).T
-            if not np.isfinite(scores).all():
-                raise ValueError(
-                    "X has values so large that the scores overflow. Scale it as the training rows."
-                )
-            yield rows, scores + self.intercept_
-
-
-def _to_average(run: Run, step_share: float) -> np.ndarray:
-    """A run's part of the averaged weights, with one row for two classes. Uses up its sum."""
-    average = run.iterate_sum
-    if not (np.isfinite(average).all() and np.isfinite(run.squared_norms).all()):
-        raise ValueError(
-            "Training overflowed. Lower step_scale or radius, or scale X or the weights to values "
-            "nearer 1."
-        )
-    average *= step_share
-    return average[1:] - average[:1] if len(average) == 2 else average
+    def _weights(self) -> Weights:
+        return {name: value for name, value in vars(self).items() if name in WEIGHT_NAMES}

@@ -8,6 +8,9 @@ from scipy import sparse
 
 SAMPLINGS = ("replacement", "reshuffle", "single_pass")
 
+# Products of four such numbers still fit in a float.
+SMALLEST, LARGEST = 1e-75, 1e75
+
 _BLOCK_CELLS = 2**18
 _STEPS_PER_DRAW = 2**16
 
@@ -42,6 +45,16 @@ def split(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 def read_blocks(X: Any, rows: np.ndarray) -> Iterator[Any]:
     return (take_rows(X, block) for block in split(rows, block_size(entries_per_row(X))))
+
+
+def check_magnitude(X: Any, rows: np.ndarray) -> None:
+    """Refuse values whose squares would overflow, or all vanish."""
+    largest = max(abs(block).max() for block in read_blocks(X, rows))
+    if largest > LARGEST or 0 < largest < SMALLEST:
+        raise ValueError(
+            f"The largest value in X has size {largest:.3g}, outside the range that training can "
+            f"handle, {SMALLEST:g} to {LARGEST:g}. Rescale X, for example with MaxAbsScaler."
+        )
 
 
 def draw_rows(

@@ -8,12 +8,13 @@ import numpy as np
 from skautkc._validation import check_choice, check_count, check_flag, check_number, is_auto
 from skautkc.linear_model._geometry import GEOMETRIES
 from skautkc.linear_model._kernels import KERNELS, KERNELS_WITH_GAMMA
+from skautkc.linear_model._rows import LARGEST, SMALLEST
 
 # Chosen on validation rows of Letter, BANKING77, digits and synthetic sets. The reach is about
 # the largest score that a typical row can get, in margins. Curved boundaries can separate more
-# rows, so they gain from a longer one, and their epochs cost far more.
-_FLAT_REACH, _FLAT_EPOCHS = 15.0, 30
-_CURVED_REACH, _CURVED_EPOCHS = 100.0, 15
+# rows, so they gain from a longer one.
+_FLAT_REACH, _CURVED_REACH = 15.0, 100.0
+_EPOCHS = 30
 
 
 def check_model_settings(params: dict[str, Any]) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def check_model_settings(params: dict[str, Any]) -> dict[str, Any]:
         "k": check_count(params["k"], "k"),
         "fit_intercept": check_flag(params["fit_intercept"], "fit_intercept"),
         "intercept_scaling": _positive_or(params["intercept_scaling"], "intercept_scaling", "auto"),
-        "kernel": check_choice(params["kernel"], "kernel", (None, *KERNELS)),
+        "kernel": _check_kernel(params["kernel"]),
         "gamma": _positive_or(params["gamma"], "gamma", "scale"),
         "degree": check_count(params["degree"], "degree"),
         "coef0": check_number(params["coef0"], "coef0", at_least=0),
@@ -37,7 +38,14 @@ def _positive_or(value: Any, name: str, word: str) -> float | str:
         if value != word:
             raise ValueError(f"{name} must be {word!r} or a number above 0, got {value!r}.")
         return word
-    return check_number(value, name, above=0)
+    return check_number(value, name, at_least=SMALLEST, at_most=LARGEST)
+
+
+def _check_kernel(kernel: Any) -> str | None:
+    try:
+        return check_choice(kernel, "kernel", (None, *KERNELS))
+    except ValueError as error:
+        raise ValueError(f"{error} For any other kernel, put Nystroem in front.") from None
 
 
 def _check_priors(priors: Any) -> list[float] | None:
@@ -102,19 +110,5 @@ def choose_radius(
     return radius
 
 
-def choose_epochs(max_epochs: Any, kernel: str | None) -> int:
-    if is_auto(max_epochs):
-        return _CURVED_EPOCHS if kernel in KERNELS_WITH_GAMMA else _FLAT_EPOCHS
-    return check_count(max_epochs, "max_epochs")
-
-
-def settings_from_data(settings: dict[str, Any], class_weight: Any) -> list[str]:
-    """What to pass instead of each setting that lets the rows shape the set or the loss."""
-    from_data = {
-        "radius=<a number>": is_auto(settings["radius"]),
-        "priors=<an array>": settings["geometry"] == "prior" and settings["priors"] is None,
-        "gamma=<a number>": settings["kernel"] in KERNELS_WITH_GAMMA
-        and settings["gamma"] == "scale",
-        "class_weight=<a dict>": isinstance(class_weight, str),
-    }
-    return [remedy for remedy, applies in from_data.items() if applies]
+def choose_epochs(max_epochs: Any) -> int:
+    return _EPOCHS if is_auto(max_epochs) else check_count(max_epochs, "max_epochs")

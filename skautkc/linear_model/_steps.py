@@ -145,13 +145,17 @@ def kernel_steps(
     offsets: np.ndarray,
     slots: np.ndarray,
     n_slots: int,
-) -> int:
-    """Take a step on each of a block of rows, and return the new number of support vectors.
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Take a step on each of a block of rows.
 
     `gram` is the block's own kernel matrix, and ``inners[i, t]`` the inner product of vector i
     with row t. `slots` gives each training row's column in `vectors`, or -1 until it needs one.
+
+    Returns the new number of support vectors, and what became of each vector: it was multiplied
+    by ``factors[i]``, and then gained ``added[i, t]`` times each row t.
     """
     n_classes, n_rows = inners.shape
+    factors, added = np.ones(n_classes), np.zeros((n_classes, n_rows))
     inner, movers, moves = np.empty(n_classes), np.empty(k + 1, np.intp), np.empty(k + 1)
     for t in range(n_rows):
         for i in range(n_classes):
@@ -167,15 +171,18 @@ def kernel_steps(
             i, move = movers[m], moves[m]
             vectors[i, slots[rows[t]]] += move
             offsets[i, slots[rows[t]]] += move * scalars.gain_sums[i]
-            for later in range(n_rows):
-                inners[i, later] += move * gram[t, later]
+            added[i, t] = move
+            for other in range(n_rows):
+                inners[i, other] += move * gram[t, other]
         if must_fold:
             for i in range(n_classes):
                 if scalars.scales[i] < _SMALLEST_SCALE:
-                    for later in range(n_rows):
-                        inners[i, later] *= scalars.scales[i]
+                    factors[i] *= scalars.scales[i]
+                    for other in range(n_rows):
+                        inners[i, other] *= scalars.scales[i]
+                        added[i, other] *= scalars.scales[i]
                     _fold(i, vectors[i, :n_slots], offsets[i, :n_slots], scalars, ball)
-    return n_slots
+    return n_slots, factors, added
 
 
 @numba.njit(cache=True, nogil=True, fastmath=False)
