@@ -12,8 +12,7 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from scipy import sparse
 
-from skautkc.datasets._columns import ColumnChoice, ColumnFinder, default_names
-from skautkc.datasets._contents import Contents
+from skautkc.datasets._columns import ColumnChoice, ColumnFinder, Contents, default_names
 from skautkc.datasets._labels import check_label_array
 
 _FEATURE_ARRAYS = {"x", "data", "features"}

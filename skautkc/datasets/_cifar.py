@@ -116,7 +116,7 @@ def _read(root: Path, batches: list[str], labels_key: str, meta: str, names_key:
         for file in batches:
             batch = read_cifar_pickle(root / file)
             labels.append(np.array(batch[labels_key], dtype=np.int64))
-            planes = np.frombuffer(batch["data"], np.uint8).reshape(len(labels[-1]), 3, 32, 32)
+            planes = np.reshape(batch["data"], (len(labels[-1]), 3, 32, 32))
             images.append(planes.transpose(0, 2, 3, 1))
     except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
         raise incomplete_copy(root, f"cannot read {file!r} ({error})") from error

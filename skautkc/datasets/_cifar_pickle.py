@@ -4,6 +4,8 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 
 class _Inert:
     """Stands in for NumPy's arrays and dtypes, and only keeps the state that it is given."""
@@ -16,6 +18,10 @@ class _Inert:
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
+    def pixels(self) -> np.ndarray:
+        _, shape, _, is_fortran, raw = self.state
+        return np.frombuffer(raw, np.uint8).reshape(shape, order="F" if is_fortran else "C")
+
 
 class _PlainDataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
@@ -27,13 +33,13 @@ class _PlainDataUnpickler(pickle.Unpickler):
 
 
 def read_cifar_pickle(file: Path) -> dict[str, Any]:
-    """The file's dict. Its arrays and its strings, other than the keys, are bytes."""
+    """The file's dict. Its arrays are uint8, and its strings other than the keys may be bytes."""
     with file.open("rb") as stream:
         try:
             entries = _PlainDataUnpickler(stream, encoding="bytes").load()
             return {
                 key.decode() if isinstance(key, bytes) else key: (
-                    value.state[-1] if isinstance(value, _Inert) else value
+                    value.pixels() if isinstance(value, _Inert) else value
                 )
                 for key, value in entries.items()
             }

@@ -53,6 +53,15 @@ class ColumnChoice:
         return features, target
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What every reader of feature files returns."""
+
+    data: Any
+    target: np.ndarray | None
+    feature_names: list[str] | None
+
+
 class ColumnFinder:
     """Looks up columns by position or by name; a name in another letter case will do."""
 

@@ -1,8 +1,8 @@
 """The one place that imports DuckDB."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +12,24 @@ from skautkc._optional import needs_extra
 from skautkc.datasets._columns import shorten
 
 
-class ReadError(ValueError):
-    """DuckDB could not read a file."""
-
-
+@dataclass(frozen=True)
 class Session:
-    """Runs queries. Paths and users' text go in `parameters`, never into the SQL itself."""
+    """Runs queries on one file. Paths and users' text go in `parameters`, never into the SQL."""
 
-    def __init__(self, connection: Any, error_type: type[Exception], path: Path) -> None:
-        self._connection, self._error_type, self._path = connection, error_type, path
+    connection: Any
+    path: Path
 
     def rows(self, query: str, **parameters: Any) -> list[tuple[Any, ...]]:
-        with self._errors_naming_the_file():
-            return self._connection.execute(query, parameters).fetchall()
+        return self.connection.execute(query, parameters).fetchall()
 
     def column(self, query: str, **parameters: Any) -> np.ndarray:
         """The result's only column, masked where it is NULL."""
-        with self._errors_naming_the_file():
-            [values] = self._connection.execute(query, parameters).fetchnumpy().values()
+        [values] = self.connection.execute(query, parameters).fetchnumpy().values()
         return values
-
-    @contextmanager
-    def _errors_naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except self._error_type as error:
-            # What follows "Possible" is advice on DuckDB's own options, which users cannot pass.
-            finding = str(error).rpartition("Input Error: ")[2].partition("\nPossible")[0]
-            finding = re.sub(r": \n+", ": ", finding)
-            lines = [shorten(line.rstrip("."), 200) for line in finding.splitlines() if line]
-            raise ReadError(f"Could not read {self._path}. {'. '.join(lines[:3])}.") from None
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[Session]:
+def connect(path: Path, advice: str = "") -> Iterator[Session]:
     """A session in memory, which fetches no extensions, and whose errors name `path`."""
     with needs_extra("tables"):
         import duckdb
@@ -53,9 +37,16 @@ def connect(path: Path) -> Iterator[Session]:
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
-        "python_enable_replacements": False,
         "temp_directory": "",
     }
     with duckdb.connect(config=config) as connection:
         connection.execute("SET enable_progress_bar = false")
-        yield Session(connection, duckdb.Error, path)
+        try:
+            yield Session(connection, path)
+        except duckdb.Error as error:
+            # What follows "Possible" is advice on DuckDB's own options, which users cannot pass.
+            finding = str(error).rpartition("Input Error: ")[2].partition("\nPossible")[0]
+            lines = [shorten(line.rstrip("."), 200) for line in finding.splitlines() if line]
+            if len(lines) > 3:  # the middle quotes the file
+                lines[2:-1] = []
+            raise ValueError(f"Could not read {path}. {'. '.join(lines)}.{advice}") from None

@@ -11,16 +11,16 @@ from sklearn.utils import Bunch
 
 from skautkc._validation import check_choice, check_count, check_flag
 from skautkc.datasets._arrays import read_npy, read_npz
-from skautkc.datasets._columns import Column, ColumnChoice
-from skautkc.datasets._contents import Contents
+from skautkc.datasets._columns import Column, ColumnChoice, Contents
 from skautkc.datasets._files import FORMATS, format_of
-from skautkc.datasets._header import check_delimiter, settle_header
+from skautkc.datasets._header import check_label_column, settle_header
 from skautkc.datasets._label_file import read_label_file
 from skautkc.datasets._labels import warn_of_lookalikes
 from skautkc.datasets._parquet import open_parquet
 from skautkc.datasets._svmlight import read_svmlight
 from skautkc.datasets._table import Table
 from skautkc.datasets._text import TextOptions, open_text
+from skautkc.datasets._warn import warn
 
 
 def load_features(
@@ -58,7 +58,8 @@ def load_features(
         ``y``, ``target`` or ``labels`` is found unasked. svmlight files hold their own labels.
     target_file : str or path-like, default=None
         A text, Parquet, ``.npy`` or ``.npz`` file with one label a row. `target` then refers
-        to this file, and is needed only if it has several columns.
+        to this file, and is needed only if it has several columns. The CSV arguments
+        describe it too, unless `path` is a CSV file; `encoding` always does.
     columns : list of str or int, default=None
         The features, in the order wanted; by default all columns but the target. In an ``.npz``,
         one name chooses the features' array.
@@ -115,20 +116,20 @@ def load_features(
     check_flag(return_X_y, "return_X_y")
     check_flag(mmap, "mmap")
     check_flag(zero_based, "zero_based")
-    if header is not None:
-        check_flag(header, "header")
     if n_features is not None:
         check_count(n_features, "n_features")
-    options = _check_text_options(delimiter, decimal, encoding, skip_rows, na_values)
+    options = _check_text_options(header, delimiter, decimal, encoding, skip_rows, na_values)
     choice = ColumnChoice.from_arguments(target, columns, drop)
     file = _check_file(path, "path")
     label_file = None if target_file is None else _check_file(target_file, "target_file")
     format = format_of(file) if format is None else check_choice(format, "format", FORMATS)
 
     own_choice = choice if label_file is None else replace(choice, target=None)
+    plain_text = TextOptions(encoding=options.encoding)
+    has_text = format == "csv" or (label_file is not None and format_of(label_file) == "csv")
     in_use = {
         "header, delimiter, decimal, skip_rows and na_values apply only to csv files": (
-            format != "csv" and (header is not None or options != TextOptions(encoding=encoding))
+            not has_text and options != plain_text
         ),
         "mmap applies only to npy files": format != "npy" and mmap,
         "n_features and zero_based apply only to svmlight files": (
@@ -143,7 +144,7 @@ def load_features(
             raise ValueError(f"{rule}, and {file} is read as {format}. See also format=.")
 
     if format == "csv":
-        contents = _read_text(file, own_choice, header, options)
+        contents = _read_text(file, own_choice, options)
     elif format == "parquet":
         with open_parquet(file) as table:
             contents = _read_table(table, *own_choice.resolve(table.finder()))
@@ -156,14 +157,15 @@ def load_features(
 
     data, labels, n_rows = contents.data, contents.target, contents.data.shape[0]
     if label_file is not None:
-        labels = read_label_file(label_file, choice.target, n_rows, encoding)
+        label_options = plain_text if format == "csv" else options
+        labels = read_label_file(label_file, choice.target, n_rows, label_options)
     classes = None
     if labels is not None:
         if len(labels) != n_rows:
             raise ValueError(
                 f"{file} has {n_rows} rows of features, but {label_file or 'it'} has "
                 f"{len(labels)} labels. Blank rows do not count. If the labels have a header, "
-                "pass its name as target=."
+                "pass its name as target=, and remove any title above it."
             )
         classes = np.unique(labels)
         warn_of_lookalikes(classes, label_file or file)
@@ -174,15 +176,21 @@ def load_features(
     )
 
 
-def _read_text(
-    file: Path, choice: ColumnChoice, header: bool | None, options: TextOptions
-) -> Contents:
+def _read_text(file: Path, choice: ColumnChoice, options: TextOptions) -> Contents:
     with open_text(file, options) as table:
-        settle_header(table, choice, header)
+        settle_header(table, choice)
         features, target = choice.resolve(table.finder())
-        if target is not None:
-            check_delimiter(table, target)
-        return _read_table(table, features, target)
+        if target is not None and table.head:
+            from_the_end = isinstance(choice.target, int) and choice.target < 0
+            check_label_column(table, target, from_the_end)
+        contents = _read_table(table, features, target)
+        # With no label to miss, a sample that lacks every feature looks like a blank row.
+        if target is None and (blanks := table.inner_blank_lines()):
+            warn(
+                f"{file}: blank rows between the samples are left out, the first on line "
+                f"{blanks[0]}. To keep a sample whose features are all missing, write nan."
+            )
+        return contents
 
 
 def _read_table(table: Table, features: list[int], target: int | None) -> Contents:
@@ -203,10 +211,10 @@ def _check_file(path: Any, argument: str) -> Path:
 
 
 def _check_text_options(
-    delimiter: Any, decimal: Any, encoding: Any, skip_rows: Any, na_values: Any
+    header: Any, delimiter: Any, decimal: Any, encoding: Any, skip_rows: Any, na_values: Any
 ) -> TextOptions:
-    if delimiter is not None and not (isinstance(delimiter, str) and len(delimiter) == 1):
-        raise ValueError(f"delimiter must be one character, got {delimiter!r}.")
+    if delimiter is not None and not (isinstance(delimiter, str) and 1 <= len(delimiter) <= 2):
+        raise ValueError(f"delimiter must be one or two characters, got {delimiter!r}.")
     try:
         "".encode(encoding)
     except (LookupError, TypeError):
@@ -216,6 +224,7 @@ def _check_text_options(
     elif isinstance(na_values, str) or not isinstance(na_values, Iterable):
         na_values = [na_values]
     return TextOptions(
+        None if header is None else check_flag(header, "header"),
         delimiter,
         check_choice(decimal, "decimal", (".", ",")),
         encoding,

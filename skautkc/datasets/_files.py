@@ -33,7 +33,10 @@ def _open_zip_member(path: Path) -> IO[bytes]:
         names = [name for name in names if not name.startswith("__MACOSX/")]
         if len(names) != 1:
             raise ValueError(f"{path} holds {len(names)} files. Unpack the one to load.")
-        return archive.open(names[0])
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise ValueError(f"Could not read {path}: {error}. Unpack it first.") from error
 
 
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
@@ -61,5 +64,7 @@ def open_decompressed(path: Path) -> Iterator[IO[bytes]]:
     try:
         with decompress(path) if decompress else path.open("rb") as stream:
             yield stream
-    except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:  # the system's, not gzip's or bz2's
+            raise
         raise ValueError(f"{path} is cut short or damaged: {error}.") from error

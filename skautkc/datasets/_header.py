@@ -1,58 +1,66 @@
 """Checks of the sniffer's guesses. A wrong one would lose a row, invent one, or mangle labels."""
 
+import re
 from collections.abc import Sequence
 
 from skautkc.datasets._columns import ColumnChoice, shorten
 from skautkc.datasets._text import TextTable
 
-_LABEL_HEADINGS = {"label", "labels", "class", "target", "category"}
-_MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
+LABEL_HEADINGS = {"label", "labels", "class", "target", "category"}
+_MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none"}
 
 
-def settle_header(table: TextTable, choice: ColumnChoice, header: bool | None) -> None:
+def settle_header(table: TextTable, choice: ColumnChoice) -> None:
     """Take the first row as the header if it is one, and refuse to guess if that is unclear."""
+    header = table.options.header
     if header is None:
         header = choice.uses_names or _has_header(table, *choice.resolve(table.finder()))
     if header:
         table.use_header()
 
 
-def is_label_heading(cell: str) -> bool:
-    return cell.strip().casefold() in _LABEL_HEADINGS
-
-
-def check_delimiter(table: TextTable, target: int) -> None:
-    """The row ``1,5;cat`` also splits at its comma, into the number 1 and the label "5;cat"."""
-    if table.options.delimiter is not None or not table.head:
-        return
+def check_label_column(table: TextTable, target: int, from_the_end: bool) -> None:
+    """Look for signs that the labels' column is not the one that was meant."""
+    labels = [row[target] for row in table.head]
+    # The row "1,5;cat" also splits at its comma, into the number 1 and the label "5;cat".
+    cells = labels + table.names[target : target + 1]
     for other in sorted({";", "\t"} - {table.delimiter}):
-        if all(other in row[target] for row in [*table.head, *filter(None, [table.names])]):
+        if table.options.delimiter is None and all(other in cell for cell in cells):
             raise ValueError(
                 f"{table.path} splits into columns at {table.delimiter!r} and also at {other!r}. "
                 "Pass the right one as delimiter=, and decimal=',' if it has decimal commas."
             )
+    # Without a header, a last column with no labels in it looks like a trailing separator.
+    could_be_shifted = from_the_end and table.has_trailing_separator and not table.names
+    if could_be_shifted and any(re.fullmatch(r"-?\d*[.,]0*[1-9]\d*", label) for label in labels):
+        raise ValueError(
+            f"{table.path}: the last column is empty, and column {target} holds fractions. Pass "
+            f"target={target} if those are the labels, or no target if the file has none."
+        )
 
 
 def _has_header(table: TextTable, features: Sequence[int], target: int | None) -> bool:
     first_row = table.head[0]
-    cells = [first_row[position] for position in features if first_row[position]]
+    filled = [position for position in features if first_row[position]]
+    cells = [first_row[position] for position in filled]
     is_number = table.are_numbers(cells)
-    if cells and not is_number.any() and not all(map(_resembles_value, cells)):
+    if not is_number.any() and any(map(_could_be_name, cells)):
+        # A spreadsheet pads a title with empty cells. A saved index leaves the first one empty.
+        if first_row[0] and not all(first_row):
+            raise ValueError(
+                f"{table.path}: the first row, starting with {shorten(first_row[0])!r}, leaves "
+                "columns unnamed. Pass skip_rows= if it is a title, or header=True."
+            )
         return True
     if not is_number.all():
-        index = [position for position in features if first_row[position]][is_number.argmin()]
-        cell = first_row[index]
+        position = filled[is_number.argmin()]
+        cell = first_row[position]
         raise ValueError(
-            f"{table.path}, first row, column {index} (counting from 0): {shorten(cell)!r} is not "
-            f"a number, but the row does not look like a header. If it is one, pass header=True. "
-            f"{table.advise_on(cell, row=-1)}"
+            f"{table.path}, row 1, column {position} (counting from 0): {shorten(cell)!r} is not a "
+            f"number. If the row is a header, pass header=True. {table.advise_on(cell)}"
         )
-    if (
-        table.sniffed_header
-        or not cells
-        or (target is not None and is_label_heading(first_row[target]))
-        or _numbers_the_columns(table, features)
-    ):
+    heads_labels = target is not None and first_row[target].casefold() in LABEL_HEADINGS
+    if table.sniffed_header or heads_labels or _numbers_the_columns(table, features):
         raise ValueError(
             f"{table.path}: the first row, {shorten(table.delimiter.join(first_row))!r}, could be "
             "a header or data. Pass header=True or header=False, or skip_rows= if it is a title."
@@ -60,8 +68,8 @@ def _has_header(table: TextTable, features: Sequence[int], target: int | None) -
     return False
 
 
-def _resembles_value(cell: str) -> bool:
-    return cell.casefold() in _MISSING_MARKS or not any(map(str.isalpha, cell))
+def _could_be_name(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and cell.casefold() not in _MISSING_MARKS
 
 
 def _numbers_the_columns(table: TextTable, features: Sequence[int]) -> bool:

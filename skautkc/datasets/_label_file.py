@@ -7,7 +7,7 @@ import numpy as np
 from skautkc.datasets._arrays import load_npy, load_npz_labels
 from skautkc.datasets._columns import Column, ColumnFinder, shorten
 from skautkc.datasets._files import format_of
-from skautkc.datasets._header import is_label_heading
+from skautkc.datasets._header import LABEL_HEADINGS
 from skautkc.datasets._labels import check_label_array
 from skautkc.datasets._parquet import open_parquet
 from skautkc.datasets._table import Table
@@ -15,7 +15,9 @@ from skautkc.datasets._text import TextOptions, TextTable, open_text
 from skautkc.datasets._warn import warn
 
 
-def read_label_file(path: Path, column: Column | None, n_rows: int, encoding: str) -> np.ndarray:
+def read_label_file(
+    path: Path, column: Column | None, n_rows: int, options: TextOptions
+) -> np.ndarray:
     format = format_of(path)
     if format == "npy":
         array = load_npy(path)
@@ -27,10 +29,19 @@ def read_label_file(path: Path, column: Column | None, n_rows: int, encoding: st
     if format == "parquet":
         with open_parquet(path) as parquet:
             return parquet.read_labels(_find_labels(parquet, column))
-    with open_text(path, TextOptions(encoding=encoding)) as table:
-        if isinstance(column, str) or _starts_with_heading(table, column, n_rows):
+    with open_text(path, options) as table:
+        header = options.header
+        if header is None:
+            header = isinstance(column, str) or _starts_with_heading(table, column, n_rows)
+        if header:
             table.use_header()
-        return table.read_labels(_find_labels(table, column))
+        labels = table.read_labels(_find_labels(table, column))
+        if len(labels) < n_rows and (blanks := table.inner_blank_lines()):
+            raise ValueError(
+                f"{path}, line {blanks[0]}: the label is missing, which leaves {len(labels)} "
+                f"labels for {n_rows} rows of features. Fill it in."
+            )
+        return labels
 
 
 def _find_labels(table: Table, column: Column | None) -> int:
@@ -39,24 +50,25 @@ def _find_labels(table: Table, column: Column | None) -> int:
             f"{table.path} has {table.width} columns. Choose the labels with target=, or put "
             "quotes around labels that hold a separator."
         )
-    return ColumnFinder(table.path, table.width, table.names).find(0 if column is None else column)
+    return table.finder().find(0 if column is None else column)
 
 
 def _starts_with_heading(table: TextTable, column: int | None, n_rows: int) -> bool:
     """A heading and a label are both text, so the number of rows has to tell them apart."""
     first, *others = np.ma.filled(table.select(f"c{_find_labels(table, column)}"), "").tolist()
-    if first in others:
+    if first in others or table.are_numbers([first])[0]:
         return False
-    if table.are_numbers([first])[0]:
-        return False
-    # These are headings even if the count is then wrong, which reveals a missing label.
-    if is_label_heading(first):
+    # This is a heading even if the count is then wrong, which reveals a missing label.
+    if first.strip().casefold() in LABEL_HEADINGS or (others and table.are_numbers(others).all()):
         return True
-    if len(others) != n_rows:
-        return False
-    if not table.are_numbers(others).all():
+    if len(others) == n_rows:
         warn(
             f"{table.path} has one row more than the features, so {shorten(first)!r} is taken as "
             f"its header. Pass target={shorten(first)!r} to confirm that."
         )
-    return True
+    elif len(others) == n_rows - 1 and len(blanks := table.inner_blank_lines()) == 1:
+        warn(
+            f"{table.path}: {shorten(first)!r} is taken as the first label. If it is a header, "
+            f"the label on line {blanks[0]} is missing, and those above it are one row off."
+        )
+    return len(others) == n_rows

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from skautkc._validation import list_labels
 from skautkc.datasets._warn import warn
 
 
@@ -21,17 +22,23 @@ def find_missing(labels: np.ndarray) -> np.ndarray:
 
 
 def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
-    """Warn of classes that are probably one class, typed in several ways."""
+    """Warn of classes that are probably one class typed in several ways, or have stray spaces."""
     if classes.dtype.kind != "U":
         return
     spellings = defaultdict(list)
     for label in classes.tolist():
         spellings[unicodedata.normalize("NFC", label).strip().casefold()].append(label)
     groups = [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
+    padded = np.array([label for label in classes.tolist() if label != label.strip()])
     if groups:
         warn(
             f"{source}: these labels differ only in letter case, surrounding spaces or Unicode "
             f"form, and are kept as separate classes: {'; '.join(groups)}."
+        )
+    elif len(padded):
+        warn(
+            f"{source}: these labels keep the spaces around them: {list_labels(padded)}. If a "
+            "space follows every separator, pass both as delimiter=, such as ', '."
         )
 
 

@@ -20,14 +20,10 @@ _NUMERIC_TYPES = {
 
 
 class ParquetTable(Table):
-    def __init__(self, session: Session, path: Path) -> None:
-        super().__init__(session, path)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
         # DuckDB takes every path for a pattern, and some relative ones for URLs.
-        self._file = glob.escape(str(path.resolve()))
-        matches = session.rows("FROM glob($file)", file=self._file)
-        if len(matches) != 1 or not path.samefile(matches[0][0]):
-            raise ValueError(f"DuckDB cannot open {path} under this name. Rename the file.")
-
+        self._file = glob.escape(str(self.path.resolve()))
         schema = session.rows(f"DESCRIBE FROM {_READ}", file=self._file)
         self._types = [column[1].partition("(")[0] for column in schema]
         self.width = len(schema)
@@ -53,11 +49,11 @@ class ParquetTable(Table):
         ]
         return self.select(f"unnest([{', '.join(cells)}])")
 
-    def advise_on(self, cell: str, row: int) -> str:
+    def advise_on(self, cell: str) -> str:
         return "The column's stored type is not numeric. Convert it, or leave it out with drop=."
 
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[ParquetTable]:
     with connect(path) as session:
-        yield ParquetTable(session, path)
+        yield ParquetTable(session)

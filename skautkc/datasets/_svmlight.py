@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_svmlight_file
 
-from skautkc.datasets._contents import Contents
+from skautkc.datasets._columns import Contents
 from skautkc.datasets._files import open_decompressed
 from skautkc.datasets._labels import check_label_array
 
@@ -21,7 +21,8 @@ def read_svmlight(path: Path, n_features: int | None, zero_based: bool) -> Conte
         except (ValueError, OverflowError) as error:
             raise ValueError(
                 f"Could not read {path} as svmlight: {str(error).rstrip('.')}. It must be ASCII or "
-                "UTF-8 text, with one numeric label and then rising index:value pairs on each line."
+                "UTF-8 text, with one numeric label and then rising index:value pairs on each "
+                "line, and LF or CRLF line endings."
             ) from error
     if not len(labels):
         raise ValueError(f"{path} has no rows of data.")

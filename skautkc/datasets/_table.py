@@ -1,9 +1,7 @@
 """Turning the columns of a text or Parquet table into features and labels."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,6 @@ from skautkc.datasets._duckdb import Session
 from skautkc.datasets._labels import find_missing
 from skautkc.datasets._warn import warn
 
-_LARGEST_EXACT_INTEGER = 2**53
 _INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}
 
 
@@ -23,8 +20,8 @@ class Table(ABC):
     names: list[str]  # empty without a header
     width: int
 
-    def __init__(self, session: Session, path: Path) -> None:
-        self.session, self.path = session, path
+    def __init__(self, session: Session) -> None:
+        self.session, self.path = session, session.path
 
     @abstractmethod
     def select(self, expression: str, **parameters: Any) -> np.ndarray:
@@ -35,7 +32,7 @@ class Table(ABC):
         """These columns' cells, row by row: NaN where empty, and masked where not a number."""
 
     @abstractmethod
-    def advise_on(self, cell: str, row: int) -> str:
+    def advise_on(self, cell: str) -> str:
         """What to do about a feature's cell that is not a number."""
 
     def finder(self) -> ColumnFinder:
@@ -50,24 +47,28 @@ class Table(ABC):
             raise ValueError(f"{self.path} has no rows of data.")
         if np.ma.is_masked(cells):
             row, index = divmod(int(np.ma.getmaskarray(cells).argmax()), len(positions))
-            cell = self._cell(row, positions[index])
+            cell = self.select(f"c{positions[index]}::VARCHAR")[row]
             raise ValueError(
                 f"{self._locate(row, positions[index])}: {shorten(cell)!r} is not a number. "
-                f"{self.advise_on(cell, row)}"
+                f"{self.advise_on(cell)}"
             )
-        features = np.ma.getdata(cells)
-        self._warn_of_rounding(features, positions)
-        return features
+        return np.ma.getdata(cells)
 
     def read_labels(self, position: int) -> np.ndarray:
         labels = self.select(f"c{position}")
         if labels.dtype == object:
+            if any(isinstance(label, np.ndarray | list | dict) for label in labels.tolist()):
+                raise ValueError(
+                    f"{self.path}: column {self.names[position]!r} holds lists or records, but "
+                    "the labels must be one number or string a row."
+                )
             labels = np.ma.filled(self.select(f"c{position}::VARCHAR"), "").astype(str)
         missing = find_missing(labels)
         if len(missing):
             raise ValueError(
                 f"{self._locate(missing[0], position)}: the label is missing ({len(missing)} of "
-                f"{len(labels)} are). Fill in the labels, or remove those rows."
+                f"{len(labels)} are). Fill in the labels, or remove those rows. To load the "
+                "features alone, pass the column as drop=."
             )
         return np.ma.getdata(labels)
 
@@ -83,24 +84,7 @@ class Table(ABC):
                 break
         return [self.names[position] for position in positions]
 
-    def _cell(self, row: int, position: int) -> str:
-        return self.select(f"c{position}::VARCHAR")[row]
-
     def _locate(self, row: int, position: int) -> str:
         name = self.names[position] if self.names else ""
         column = repr(shorten(name)) if name else f"{position} (counting from 0)"
         return f"{self.path}, {self.describe_row(row)}, column {column}"
-
-    def _warn_of_rounding(self, features: np.ndarray, positions: Sequence[int]) -> None:
-        extremes = np.fmax(np.fmax.reduce(features), -np.fmin.reduce(features))
-        for index in np.flatnonzero(extremes >= _LARGEST_EXACT_INTEGER):
-            cells = self.select(f"c{positions[index]}::VARCHAR")
-            for row in np.flatnonzero(np.abs(features[:, index]) >= _LARGEST_EXACT_INTEGER):
-                cell = cells[row].strip()
-                if re.fullmatch(r"[+-]?\d{1,300}", cell) and int(cell) != float(cell):
-                    warn(
-                        f"{self._locate(row, positions[index])}: {shorten(cell)} is rounded, "
-                        "because float64 holds whole numbers only up to 2**53. If the column is "
-                        "an identifier, leave it out with drop=."
-                    )
-                    return

@@ -1,7 +1,7 @@
 """CSV and its relatives.
 
 DuckDB sniffs the layout and splits the rows. Every cell is read as text and cast afterwards, so
-that no type is guessed from a sample, and no option that skips or pads rows is ever on.
+that no type is guessed from a sample, and the data is never read with rows skipped or padded.
 """
 
 import io
@@ -17,19 +17,27 @@ from typing import Any
 import numpy as np
 
 from skautkc.datasets._columns import ColumnFinder
-from skautkc.datasets._duckdb import ReadError, Session, connect
+from skautkc.datasets._duckdb import Session, connect
 from skautkc.datasets._files import open_decompressed
 from skautkc.datasets._table import Table
 
-MAX_LINE_BYTES = 2_000_000  # DuckDB's default
+MAX_LINE_LENGTH = 2_000_000  # DuckDB's own limit
 _HEAD_ROWS = 20
-_BLANK_ROW = re.compile(r'(?:[\s,;|]|"")*+')
+_FLAGS = ("true", "false")
+# A lone "" is no blank row: it is how pandas writes a missing value in a single column.
+_BLANK_ROW = re.compile(r'(?!""$)(?:[\s,;|]|"")*+')
 # Left to itself, the sniffer may take "'" for a quote and "#" for a comment, and skip rows.
-_FIXED_DIALECT = """quote = '"', escape = '"', comment = '', skip = 0"""
+_DIALECT = """quote = '"', escape = '"', comment = '', skip = 0"""
+_LAYOUT_ADVICE = (
+    " Every row needs the same number of cells, and quotes around any that holds the separator. "
+    "If the separator was mistaken, pass delimiter=. If a title stands above the table, pass "
+    "skip_rows=."
+)
 
 
 @dataclass(frozen=True)
 class TextOptions:
+    header: bool | None = None
     delimiter: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"
@@ -40,34 +48,34 @@ class TextOptions:
 class TextTable(Table):
     """Every row counts as data until `use_header` is called."""
 
-    def __init__(
-        self, session: Session, path: Path, copy: Path, lines: Sequence[int], options: TextOptions
-    ) -> None:
-        super().__init__(session, path)
-        self.names = []
+    def __init__(self, session: Session, copy: Path, lines: np.ndarray, options: TextOptions):
+        super().__init__(session)
         self.options = options
         self._copy, self._lines = str(copy), lines
-        self.delimiter, self._cells_per_row, self.sniffed_header = self._sniff()
-        self.width = self._cells_per_row
-        # A malformed row can be passed over here, because reading the data reports it.
-        first_rows = self._query(
-            f"{self._filled_rows(', ignore_errors = true')} LIMIT {_HEAD_ROWS}"
-        )
-        if not first_rows:
-            self._count_rows()
-        self.head = [[(cell or "").strip() for cell in row] for row in first_rows]
-        self._forget_trailing_separators()
+        self._empty_cells = ["", *options.na_values]
+        self.names = []
+        self.delimiter, self.width, self.sniffed_header = self._sniff()
+        self.head = self._first_rows()
+        used_width = self.width if self.head[0][-1] else self._width_in_use()
+        self.has_trailing_separator = used_width < self.width
+        if self.has_trailing_separator:
+            self.width = used_width  # DuckDB accepts empty cells past the last column
+            self.head = self._first_rows()
 
     def use_header(self) -> None:
         self.names, *self.head = self.head
 
+    def inner_blank_lines(self) -> list[int]:
+        """Where each run of blank lines between two rows of data starts."""
+        lines = self._lines[bool(self.names) :]
+        return (lines[:-1][np.diff(lines) > 1] + 1).tolist()
+
     def finder(self) -> ColumnFinder:
-        advice = " If a title stands above the header, pass skip_rows=."
+        advice = " If a title stands above the table, pass skip_rows=."
         if self.width == 1:
-            advice = (
-                " Only one column was found. Pass skip_rows= if a title stands above the table, "
-                "delimiter= if the separator is unusual, or format='svmlight' for that format. "
-                "A quote that is never closed has this effect too."
+            advice += (
+                " If the separator is unusual, pass delimiter=, and for an svmlight file "
+                "format='svmlight'. A quote that is never closed also leaves a single column."
             )
         return ColumnFinder(self.path, self.width, self.names, advice)
 
@@ -77,175 +85,128 @@ class TextTable(Table):
     def numbers(self, positions: Sequence[int]) -> np.ndarray:
         cells = ", ".join(map(self._cell_as_digits, positions))
         return self._column(
-            f"SELECT {self._number_in('cell')} "
-            f"FROM (SELECT unnest([{cells}]) AS cell FROM {self._data()})",
-            na_values=["", *self.options.na_values],
+            f"SELECT {self._number()} FROM (SELECT unnest([{cells}]) AS cell FROM {self._data()})",
+            empty=self._empty_cells,
         )
 
     def are_numbers(self, cells: Sequence[str]) -> np.ndarray:
         """Whether each cell could be a feature's value. An empty one could."""
         numbers = self.session.column(
-            f"SELECT {self._number_in('cell')} FROM unnest($cells::VARCHAR[]) AS t(cell)",
-            cells=list(cells),
-            na_values=["", *self.options.na_values],
+            f"SELECT {self._number()} FROM unnest($cells::VARCHAR[]) AS t(cell)",
+            cells=["1" if cell.lower() in _FLAGS else cell for cell in cells],
+            empty=self._empty_cells,
         )
-        is_flag = np.array([cell.lower() in ("true", "false") for cell in cells], dtype=bool)
-        return ~np.ma.getmaskarray(numbers) | is_flag
+        return ~np.ma.getmaskarray(numbers)
 
     def describe_row(self, row: int) -> str:
-        if self._count_rows() + bool(self.names) != len(self._lines):  # a cell spans lines
+        lines = self._lines[bool(self.names) :]
+        if len(self.select("c0 IS NULL")) != len(lines):  # a cell spans lines
             return f"row {row + 1} of the data"
-        return f"row {row + 1} of the data (line {self._lines[row + bool(self.names)]})"
+        return f"row {row + 1} of the data (line {lines[row]})"
 
-    def advise_on(self, cell: str, row: int) -> str:
-        cell = cell.strip()
-        if re.fullmatch(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?", cell):
-            mark = "," if "," in cell else "."
+    def advise_on(self, cell: str) -> str:
+        if re.fullmatch(r"[\d\s.,;'\u2019eE+-]*\d", cell.strip()):
             return (
-                f"If {mark!r} is the decimal mark, pass decimal={mark!r}. If it separates "
-                "thousands, save the file without such separators."
+                "If that is a decimal comma, pass decimal=',' (and delimiter=). Thousands "
+                "separators must be removed, and a column of dates or codes left out with drop=."
             )
-        if re.fullmatch(r"[+-]?\d{1,3}([.,'\u2019\s]\d{2,3})+([.,]\d+)?", cell):
-            return "Save the file without thousands separators, or drop= the column if it is text."
-        if re.search(r"\d[;\t]|[;\t]\d", cell):
-            return "If the columns were split in the wrong place, pass delimiter= (and decimal=)."
         if re.search(r"\s\d+:\S", cell):
             return "If this is an svmlight file, pass format='svmlight'."
-        advice = (
+        return (
             "Correct it, or pass na_values= if it marks a missing value. If the whole column is "
-            "text, make it the target= or leave it out with drop=."
+            "text, make it the target= or leave it out with drop=. If the table was split in the "
+            "wrong places, pass delimiter=, or skip_rows= for the lines above its header."
         )
-        if row == 0:
-            advice += " If this row is the header, pass skip_rows= for the lines above it."
-        return advice
 
     def _sniff(self) -> tuple[str, int, bool]:
+        given = {} if self.options.delimiter is None else {"delim": self.options.delimiter}
         # Without ignore_errors, one ragged row makes the sniffer settle for a single column.
-        options = f"{_FIXED_DIALECT}, ignore_errors = true, auto_type_candidates = ['DOUBLE']"
-        parameters: dict[str, Any] = {"na_values": ["", *self.options.na_values]}
-        if self.options.delimiter is not None:
-            options += ", delim = $delimiter"
-            parameters["delimiter"] = self.options.delimiter
-        [(delimiter, width, has_header)] = self.session.rows(
-            "SELECT Delimiter, len(Columns), HasHeader FROM sniff_csv("
-            f"$file, {options}, nullstr = $na_values, decimal_separator = $decimal)",
+        [layout] = self.session.rows(
+            f"SELECT Delimiter, len(Columns), HasHeader FROM sniff_csv($file, {_DIALECT}, "
+            "ignore_errors = true, auto_type_candidates = ['BOOLEAN', 'DOUBLE'], nullstr = $empty, "
+            f"decimal_separator = $decimal, sample_size = 1000{', delim = $delim' * len(given)})",
             file=self._copy,
+            empty=self._empty_cells,
             decimal=self.options.decimal,
-            **parameters,
+            **given,
         )
-        return delimiter, width, has_header
+        return layout
 
-    def _forget_trailing_separators(self) -> None:
-        """Leave out last columns that have neither a name nor any value."""
-        full_width = self.width
-        filled = max(
-            (position + 1 for position, cell in enumerate(self.head[0]) if cell), default=1
-        )
-        if filled == full_width:
-            return
-        used = ", ".join(
-            f"bool_or(trim(c{position}) <> '')" for position in range(filled, full_width)
-        )
-        try:
-            [in_use] = self._query(f"SELECT {used} FROM {self._source()}")
-            self.width = max(
-                (filled + i + 1 for i, flag in enumerate(in_use) if flag), default=filled
-            )
-        except ValueError as error:
-            # Only some rows may have the separator. DuckDB accepts empty cells past the last.
-            self.width = self._cells_per_row = filled
-            try:
-                self._count_rows()
-            except ValueError:
-                raise error from None
-        self.head = [row[: self.width] for row in self.head]
+    def _first_rows(self) -> list[list[str]]:
+        # A malformed row can be passed over here, because reading the data reports it.
+        rows = self._rows(f"FROM {self._source(strict=False)} LIMIT {_HEAD_ROWS}")
+        rows = rows or self._rows(f"FROM {self._source()} LIMIT {_HEAD_ROWS}")
+        return [[(cell or "").strip() for cell in row] for row in rows]
 
-    def _source(self, extra_options: str = "") -> str:
-        columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(self._cells_per_row))
+    def _width_in_use(self) -> int:
+        """The number of columns up to the last that has a name or a value."""
+        [in_use] = self._rows(f"SELECT bool_or(COLUMNS(*) <> '') FROM {self._source(strict=False)}")
+        return max((position + 1 for position, flag in enumerate(in_use) if flag), default=1)
+
+    def _source(self, strict: bool = True) -> str:
+        columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(self.width))
+        # In a file of one column, DuckDB reads a blank line as a row of NULL.
         return (
-            f"read_csv($file, auto_detect = false, header = false, hive_partitioning = false, "
-            f"delim = $delimiter, {_FIXED_DIALECT}, columns = {{{columns}}}{extra_options})"
+            "(FROM read_csv($file, auto_detect = false, header = false, hive_partitioning = false, "
+            f"delim = $delim, {_DIALECT}, columns = {{{columns}}}, ignore_errors = {not strict}"
+            + (", allow_quoted_nulls = false) WHERE c0 IS NOT NULL)" if self.width == 1 else "))")
         )
-
-    def _filled_rows(self, extra_options: str = "") -> str:
-        # In a file of one column, DuckDB reads a blank line as a row.
-        condition = "c0 IS NOT NULL" if self._cells_per_row == 1 else "true"
-        return f"FROM {self._source(extra_options)} WHERE {condition}"
 
     def _data(self) -> str:
-        return f"({self._filled_rows()} OFFSET {int(bool(self.names))})"
-
-    def _count_rows(self) -> int:
-        return len(self.select("c0 IS NULL"))
+        return f"(FROM {self._source()} OFFSET {int(bool(self.names))})"
 
     def _cell_as_digits(self, position: int) -> str:
         """SQL for a cell. A column of True and False, as pandas writes it, becomes 1 and 0."""
-        if not any(row[position].lower() in ("true", "false") for row in self.head):
-            return f"c{position}"
-        if any(re.search(r"\d", row[position]) for row in self.head):
+        seen = {row[position].lower() for row in self.head} - {""}
+        if not seen or not seen.issubset(_FLAGS):
             return f"c{position}"
         return (
             f"CASE lower(trim(c{position})) WHEN 'true' THEN '1' WHEN 'false' THEN '0' "
             f"ELSE c{position} END"
         )
 
-    def _number_in(self, cell: str) -> str:
-        """SQL for a cell's value: NaN if it is empty, and NULL if it is not a number."""
-        digits = cell if self.options.decimal == "." else f"translate({cell}, ',.', '.,')"
+    def _number(self) -> str:
+        """SQL for the value of `cell`: NaN if it is empty, and NULL if it is not a number."""
+        digits = "cell" if self.options.decimal == "." else "translate(cell, ',.', '.,')"
         # DuckDB alone would read the identifier 3_12 as 312.
-        number = f"CASE WHEN NOT contains({cell}, '_') THEN TRY_CAST({digits} AS DOUBLE) END"
-        is_empty = f"{cell} IS NULL OR list_contains($na_values, trim({cell}))"
-        if self.options.na_values:  # which may be numbers, such as -999
-            return f"CASE WHEN {is_empty} THEN 'nan'::DOUBLE ELSE {number} END"
-        return f"coalesce({number}, CASE WHEN {is_empty} THEN 'nan'::DOUBLE END)"
+        number = f"CASE WHEN NOT contains(cell, '_') THEN TRY_CAST({digits} AS DOUBLE) END"
+        nan = "CASE WHEN cell IS NULL OR list_contains($empty, trim(cell)) THEN 'nan'::DOUBLE END"
+        # Trying the number first is faster, but na_values may be numbers, such as -999.
+        return (
+            f"coalesce({nan}, {number})" if self.options.na_values else f"coalesce({number}, {nan})"
+        )
 
-    def _query(self, query: str) -> list[tuple[Any, ...]]:
-        with self._advice_on_ragged_rows():
-            return self.session.rows(query, file=self._copy, delimiter=self.delimiter)
+    def _rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.session.rows(query, file=self._copy, delim=self.delimiter)
 
     def _column(self, query: str, **parameters: Any) -> np.ndarray:
-        with self._advice_on_ragged_rows():
-            return self.session.column(
-                query, file=self._copy, delimiter=self.delimiter, **parameters
-            )
-
-    @contextmanager
-    def _advice_on_ragged_rows(self) -> Iterator[None]:
-        try:
-            yield
-        except ReadError as error:
-            raise ValueError(
-                f"{error} Every row needs the same number of cells, with quotes around any that "
-                f"holds the separator, {self.delimiter!r}. If that is not the separator, pass "
-                "delimiter=. If a title stands above the table, pass skip_rows=."
-            ) from None
+        return self.session.column(query, file=self._copy, delim=self.delimiter, **parameters)
 
 
 @contextmanager
 def open_text(path: Path, options: TextOptions) -> Iterator[TextTable]:
-    # DuckDB reads a copy. It knows few encodings and compressions, and would take the user's
-    # path for a pattern or a URL.
-    with TemporaryDirectory() as folder, connect(path) as session:
+    # DuckDB reads a copy: it knows few encodings and compressions, and stops at mixed line endings
+    # and at lines of spaces.
+    with TemporaryDirectory() as folder, connect(path, _LAYOUT_ADVICE) as session:
         copy = Path(folder, "table.csv")
         lines = _copy_as_utf8(path, copy, options)
-        yield TextTable(session, path, copy, lines, options)
+        yield TextTable(session, copy, lines, options)
 
 
-def _copy_as_utf8(path: Path, copy: Path, options: TextOptions) -> Sequence[int]:
+def _copy_as_utf8(path: Path, copy: Path, options: TextOptions) -> np.ndarray:
     """Write the file with its blank and skipped rows emptied; return the other lines' numbers."""
     kept = array("q")
     with open_decompressed(path) as stream, copy.open("w", encoding="utf-8", newline="") as out:
         text = io.TextIOWrapper(stream, encoding=options.encoding)
         try:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES), ""), 1):
-                if number == 1:
-                    line = line.removeprefix("\ufeff")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
+                line = line.removeprefix("\ufeff")
                 if "\0" in line:
                     raise UnicodeError(f"line {number} holds a null character")
-                if len(line) >= MAX_LINE_BYTES:
+                if len(line) >= MAX_LINE_LENGTH:
                     raise ValueError(
-                        f"{path}, line {number} is past the limit of {MAX_LINE_BYTES:,} bytes. "
-                        "Store data this wide as .npy or svmlight."
+                        f"{path}, line {number} is past the limit of {MAX_LINE_LENGTH:,} "
+                        "characters. Store data this wide as .npy or svmlight."
                     )
                 if number <= options.skip_rows or _BLANK_ROW.fullmatch(line):
                     out.write("\n")
@@ -259,4 +220,4 @@ def _copy_as_utf8(path: Path, copy: Path, options: TextOptions) -> Sequence[int]
             ) from None
     if not kept:
         raise ValueError(f"{path} has no rows of data.")
-    return kept
+    return np.asarray(kept)

@@ -51,6 +51,8 @@ def fetch_tiny_imagenet(
             WordNet ids, such as ``"n01443537"``.
         target_names : ndarray of shape (200,)
             The classes in words, in the sorted order of their ids, as in ``classes_``.
+        wnids : ndarray of shape (200,)
+            The id of each name.
 
     Examples
     --------
@@ -68,7 +70,7 @@ def fetch_tiny_imagenet(
         raise incomplete_copy(root, "words.txt does not name the classes of wnids.txt")
 
     if split == "train":
-        images = [_images_in(root, "train", wnid) for wnid in wnids]
+        images = [_training_images(root, wnid) for wnid in wnids]
         data = path_array(path for paths in images for path in paths)
         target = np.repeat(wnids, [len(paths) for paths in images])
     elif split == "val":
@@ -77,7 +79,8 @@ def fetch_tiny_imagenet(
         data, target = path_array(_images_in(root, "test")), None
     if return_X_y:
         return data, target
-    return Bunch(data=data, target=target, target_names=np.array([words[id_] for id_ in wnids]))
+    target_names = np.array([words[wnid] for wnid in wnids])
+    return Bunch(data=data, target=target, target_names=target_names, wnids=np.array(wnids))
 
 
 def _read_pairs(file: Path) -> dict[str, str]:
@@ -91,6 +94,14 @@ def _images_in(root: Path, *parts: str) -> list[str]:
     images = list_images(folder) if folder.is_dir() else []
     if not images:
         raise incomplete_copy(root, f"there are no images in {folder}")
+    return images
+
+
+def _training_images(root: Path, wnid: str) -> list[str]:
+    images = _images_in(root, "train", wnid)
+    for boxes in (root / "train" / wnid).glob("*_boxes.txt"):
+        present = {Path(image).name for image in images}
+        check_listed_images(list(_read_pairs(boxes)), present, root)
     return images
 
 

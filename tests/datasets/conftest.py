@@ -1,0 +1,79 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from skautkc.datasets import _cifar, _places365, _tiny_imagenet
+from skautkc.datasets._download import Archive
+
+
+class Handler(BaseHTTPRequestHandler):
+    def __init__(self, site, *arguments):
+        self.site = site
+        super().__init__(*arguments)
+
+    def do_GET(self):
+        name = self.path.lstrip("/")
+        self.site.requests.append(name)
+        if name not in self.site.files:
+            self.send_error(404)
+            return
+        body = self.site.files[name]
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if self.site.hangs_up else body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Site:
+    """Stands in, on loopback, for the hosts of the public image sets."""
+
+    def __init__(self, monkeypatch):
+        self.files, self.requests, self.hangs_up = {}, [], False
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, self))
+        self._monkeypatch = monkeypatch
+        self._point_archives_here()
+
+    def publish(self, name, body):
+        self.files[name] = body
+        self._point_archives_here()
+
+    def _point_archives_here(self):
+        def local(archive):
+            checksum = hashlib.md5(self.files.get(archive.filename, b"")).hexdigest()
+            port = self.server.server_port
+            return Archive(f"http://127.0.0.1:{port}/{archive.filename}", checksum)
+
+        self._monkeypatch.setattr(_tiny_imagenet, "ARCHIVE", local(_tiny_imagenet.ARCHIVE))
+        for module in (_cifar, _places365):
+            archives = {key: local(archive) for key, archive in module.ARCHIVES.items()}
+            self._monkeypatch.setattr(module, "ARCHIVES", archives)
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """While this is in use, no fetcher knows its real address."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    site = Site(monkeypatch)
+    thread = threading.Thread(target=site.server.serve_forever, args=(0.01,))
+    thread.start()
+    yield site
+    site.server.shutdown()
+    thread.join()
+    site.server.server_close()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        file = tmp_path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        return file
+
+    return write

@@ -1,0 +1,181 @@
+"""Parquet, NumPy and svmlight files."""
+
+import gzip
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from skautkc.datasets import load_features
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+MATRIX = np.arange(12, dtype=np.float32).reshape(4, 3)
+
+
+def load_parquet(folder, columns, **arguments):
+    pd.DataFrame(columns).to_parquet(folder / "table.parquet")
+    return load_features(folder / "table.parquet", **arguments)
+
+
+def test_parquet_features_are_numbers_and_nulls_are_nan(tmp_path):
+    columns = {"a": pd.array([1, None]), "b": [True, False], "Y": pd.Categorical(["NA", "007"])}
+    loaded = load_parquet(tmp_path, columns, target="y")
+    assert_array_equal(loaded.data, np.array([[1, 1], [np.nan, 0]]), strict=True)
+    assert (loaded.target.tolist(), loaded.feature_names) == (["NA", "007"], ["a", "b"])
+
+
+def test_parquet_keeps_float32_features_and_integer_labels(tmp_path):
+    loaded = load_parquet(tmp_path, {"a": np.float32([0.1, 2]), "y": [2**60 + 1, 3]}, target=-1)
+    assert_array_equal(loaded.data, np.float32([[0.1], [2]]), strict=True)
+    assert loaded.target.tolist() == [2**60 + 1, 3]
+
+
+def test_parquet_names_that_differ_in_case_stay_apart(tmp_path):
+    loaded = load_parquet(tmp_path, {"a": [1], "A": [2]}, target="A")
+    assert (loaded.feature_names, loaded.target.tolist()) == (["a"], [2])
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"a": ["1", "x"], "y": [0, 1]}, "row 1, column 'a'.*not numeric"),
+        ({"a": [[1.0], [2.0]], "y": [0, 1]}, "row 1, column 'a'.*not numeric"),
+        ({"a": [1, 2], "y": ["x", None]}, "row 2, column 'y': the label is missing"),
+        ({"a": [1, 2], "y": pd.array([1, None])}, "row 2, column 'y': the label is missing"),
+        ({"a": [1, 2], "y": [["x"], ["y", "z"]]}, "column 'y'.*one number or string a row"),
+    ],
+)
+def test_bad_parquet_columns(tmp_path, columns, message):
+    with pytest.raises(ValueError, match=message):
+        load_parquet(tmp_path, columns, target="y")
+
+
+def test_a_parquet_path_is_no_pattern_and_adds_no_column(tmp_path):
+    for name, value in [("year=[1]", 1), ("year=1", 2)]:
+        (tmp_path / name).mkdir()
+        pd.DataFrame({"a": [value]}).to_parquet(tmp_path / name / "table.parquet")
+    assert load_features(tmp_path / "year=[1]" / "table.parquet").data.tolist() == [[1]]
+
+
+@pytest.mark.parametrize("name", ["bad.parquet", "bad.npy", "bad.npz", "bad.svm", "bad.csv.bz2"])
+@pytest.mark.parametrize("content", ["", "not what the suffix says"])
+def test_a_damaged_file_is_named(write, name, content):
+    with pytest.raises(ValueError, match=name):
+        load_features(write(content, name))
+
+
+def test_npy_keeps_its_type_and_maps_on_request(tmp_path):
+    file = tmp_path / "X.npy"
+    np.save(file, MATRIX)
+    assert_array_equal(load_features(file).data, MATRIX, strict=True)
+    mapped = load_features(file, target=-1, mmap=True)
+    assert isinstance(mapped.data, np.memmap)
+    assert not mapped.data.flags.writeable
+    assert_array_equal(mapped.data, MATRIX[:, :2])
+    assert_array_equal(mapped.target, MATRIX[:, 2])
+    with pytest.raises(ValueError, match="mmap=False"):
+        load_features(file, target=1, mmap=True)
+
+
+@pytest.mark.parametrize("array", [np.zeros(3), np.zeros((0, 2)), np.array([["1"]]), MATRIX * 1j])
+def test_an_array_that_is_no_feature_matrix(tmp_path, array):
+    np.save(tmp_path / "X.npy", array)
+    with pytest.raises(ValueError, match=r"\(n_samples, n_features\)"):
+        load_features(tmp_path / "X.npy")
+
+
+def test_npz_arrays_are_found_or_named(tmp_path):
+    file = tmp_path / "data.npz"
+    np.savez(file, X=MATRIX, y=[b"a", b"b", b"a", b"c"])
+    assert load_features(file).target.tolist() == ["a", "b", "a", "c"]
+    np.savez(file, emb=MATRIX, other=-MATRIX, kind=[3, 1, 3, 2])
+    with pytest.raises(ValueError, match="columns="):
+        load_features(file, target="kind")
+    loaded = load_features(file, target="kind", columns="emb")
+    assert_array_equal(loaded.data, MATRIX)
+    assert loaded.target.tolist() == [3, 1, 3, 2]
+
+
+def test_sparse_npz_stays_sparse(tmp_path):
+    sparse.save_npz(tmp_path / "X.npz", sparse.coo_array(MATRIX))
+    data, y = load_features(tmp_path / "X.npz", target=0, return_X_y=True)
+    assert_array_equal(data.toarray(), MATRIX[:, 1:])
+    assert_array_equal(y, MATRIX[:, 0])
+
+
+class LeavesATrace:
+    def __init__(self, file):
+        self.file = file
+
+    def __reduce__(self):
+        return Path.touch, (self.file,)
+
+
+def test_nothing_is_unpickled(tmp_path, write):
+    trace = tmp_path / "trace"
+    objects = np.array([[LeavesATrace(trace)]] * 4)
+    np.save(tmp_path / "X.npy", MATRIX)
+    np.save(tmp_path / "objects.npy", objects)
+    np.savez(tmp_path / "objects.npz", X=MATRIX, y=objects)
+    files = [write(pickle.dumps(objects), name) for name in ("a.pkl", "a.npy", "a.npz", "a.csv")]
+    for file in [*files, tmp_path / "objects.npy", tmp_path / "objects.npz"]:
+        with pytest.raises(ValueError, match=file.name):
+            load_features(file)
+        with pytest.raises(ValueError, match=file.name):
+            load_features(tmp_path / "X.npy", target_file=file)
+    assert not trace.exists()
+
+
+SVMLIGHT = "# a comment\n3 1:0.5 4:2\n-1 2:1\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (SVMLIGHT, "a.svm"),
+        ("\ufeff" + SVMLIGHT.replace("\n", "\r\n\r\n"), "a.libsvm"),
+        (gzip.compress(SVMLIGHT.encode()), "a.svmlight.gz"),
+    ],
+    ids=["plain", "windows", "compressed"],
+)
+def test_svmlight_stays_sparse(write, content, name):
+    data, y = load_features(write(content, name), return_X_y=True)
+    assert data.toarray().tolist() == [[0, 0.5, 0, 0, 2], [0, 0, 1, 0, 0]]
+    assert_array_equal(y, np.array([3, -1]), strict=True)
+
+
+def test_svmlight_train_and_test_agree_on_columns(write):
+    train = load_features(write("1 0:1 5:1\n", "train.svm")).data
+    test = load_features(write("1 2:7\n", "test.svm"), n_features=train.shape[1]).data
+    assert test.toarray().tolist() == [[0, 0, 7, 0, 0, 0]]
+    one_based = load_features(write("1 2:7\n", "test"), format="svmlight", zero_based=False).data
+    assert one_based.toarray().tolist() == [[0, 7]]
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        (SVMLIGHT, {"n_features": 3}, "needs 5 columns"),
+        (SVMLIGHT, {"target": 0}, "need a file with columns"),
+        (SVMLIGHT, {"header": True}, "only to csv"),
+        ("cat 1:2\n", {}, "numeric label"),
+        ("1 1:2\n2:3 4:5\n", {}, "numeric label"),
+        ("1 1:2\nnan 1:3\n", {}, "row 2: the label is missing"),
+        (f"{2**53 + 1} 1:2\n", {}, "would be rounded"),
+    ],
+)
+def test_bad_svmlight(write, content, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        load_features(write(content, "a.svm"), **arguments)
+
+
+def test_real_scores_and_their_labels(real_data):
+    folder = real_data / "20news-scores"
+    loaded = load_features(folder / "scores.npy", target_file=folder / "labels.npy", mmap=True)
+    assert_array_equal(loaded.target, np.load(folder / "labels.npy"), strict=True)
+    assert loaded.data.shape == (len(loaded.target), 20)

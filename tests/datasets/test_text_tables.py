@@ -1,0 +1,316 @@
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import subprocess
+import sys
+import warnings
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from skautkc.datasets import load_features
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+HEADER = "length,mass,kind\n"
+BODY = "1.5,20,café\n-2,,NA\n3e2,7.25,007\n4,1,None\n"
+CLEAN = HEADER + BODY
+X = [[1.5, 20], [-2, np.nan], [300, 7.25], [4, 1]]
+LABELS = ["café", "NA", "007", "None"]
+DECIMAL_COMMAS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def assert_clean(loaded, names=("length", "mass")):
+    assert_array_equal(loaded.data, np.array(X), strict=True)
+    assert loaded.target.tolist() == LABELS
+    assert loaded.target_names.tolist() == sorted(LABELS)
+    assert loaded.feature_names == list(names)
+
+
+def quote_all(text):
+    return "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines())
+
+
+SAVED_AS = {
+    "clean": lambda text: text,
+    "semicolons": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "bars": lambda text: text.replace(",", "|"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "mixed line endings": lambda text: text.replace("\n", "\r\n", 2),
+    "no last newline": lambda text: text.rstrip(),
+    "quotes": quote_all,
+    "blank rows": lambda text: "\n" + text.replace("\n", "\n\n"),
+    "rows of spaces": lambda text: text.replace("\n", "\n  \n", 2),
+    "rows of separators": lambda text: text.replace("\n", "\n,,\n", 2) + '"","",""\n',
+    "trailing separator": lambda text: text.replace("\n", ",\n"),
+    "trailing separators": lambda text: text.replace("\n", ",,,\n"),
+    "trailing separator in the first row": lambda text: text.replace("\n", ",\n", 1),
+    "trailing separator below it": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "all at once": lambda text: "\ufeff" + text.replace(",", ";").replace("\n", ";\r\n;;;\r\n"),
+}
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_clean_result(write, save):
+    assert_clean(load_features(write(save(CLEAN)), target="KIND"))
+    assert_clean(load_features(write(save(CLEAN)), target=-1))
+    assert_clean(load_features(write(save(BODY)), target=-1), names=["x0", "x1"])
+
+
+@pytest.mark.parametrize("target", ["kind", -1])
+@pytest.mark.parametrize(
+    ("content", "remedy"),
+    [
+        (DECIMAL_COMMAS, {"decimal": ","}),
+        ("Survey\n\n" + CLEAN, {"skip_rows": 1}),
+        ("Survey,,\n,,\n" + CLEAN, {"skip_rows": 2}),
+        ("sep=;\n" + CLEAN.replace(",", ";"), {"skip_rows": 1}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.replace(",", " "), {"delimiter": " "}),
+        (CLEAN.replace(",,", ",?,"), {"na_values": "?"}),
+    ],
+    ids=lambda value: str(value) if isinstance(value, dict) else "",
+)
+def test_an_error_names_the_argument_that_settles_it(write, content, remedy, target):
+    file = write(content)
+    with pytest.raises(ValueError, match=f"{next(iter(remedy))}="):
+        load_features(file, target=target)
+    assert_clean(load_features(file, target=target, **remedy))
+
+
+def test_decimal_commas_without_a_header_are_not_split_at_the_comma(write):
+    file = write("1,5;cat\n2,5;dog\n")
+    with pytest.raises(ValueError, match=r"delimiter=.*decimal="):
+        load_features(file, target=-1)
+    data, y = load_features(file, target=-1, delimiter=";", decimal=",", return_X_y=True)
+    assert (data.tolist(), y.tolist()) == ([[1.5], [2.5]], ["cat", "dog"])
+
+
+def test_a_thousands_point_is_not_read_as_a_decimal_one(write):
+    with pytest.raises(ValueError, match=r"'1\.200' is not a number"):
+        load_features(write("a;y\n1,5;cat\n1.200;dog\n"), target="y", decimal=",")
+
+
+def test_a_padded_title_is_not_taken_for_a_header(write):
+    file = write("Survey,,\n" + BODY)
+    with pytest.raises(ValueError, match="skip_rows="):
+        load_features(file, target=-1)
+    assert_clean(load_features(file, target=-1, skip_rows=1), names=["x0", "x1"])
+
+
+@pytest.mark.parametrize("first_row", ["2019,2020,label", "0,1,2", "0,1,y"])
+def test_a_header_of_numbers_is_not_taken_for_a_sample(write, first_row):
+    file = write(f"{first_row}\n0.5,1.5,cat\n2.5,3.5,dog\n")
+    with pytest.raises(ValueError, match="header=True or header=False"):
+        load_features(file, target=-1)
+    assert len(load_features(file, target=-1, header=True).data) == 2
+    assert len(load_features(file, target=-1, header=False).data) == 3
+
+
+def test_a_first_sample_of_missing_marks_is_not_taken_for_a_header(write):
+    file = write("NA,NA,cat\n1,2,dog\n")
+    with pytest.raises(ValueError, match="na_values="):
+        load_features(file, target=-1)
+    assert load_features(file, target=-1, na_values="NA").target.tolist() == ["cat", "dog"]
+
+
+def test_an_empty_label_column_does_not_turn_a_feature_into_labels(write):
+    file = write("1,2.5,\n3,4.5,\n")
+    with pytest.raises(ValueError, match="last column is empty"):
+        load_features(file, target=-1)
+    assert load_features(file).data.tolist() == [[1, 2.5], [3, 4.5]]
+    assert load_features(file, target=1).target.tolist() == ["2.5", "4.5"]
+
+
+def test_a_last_column_that_is_rarely_filled_is_kept(write):
+    data = load_features(write("a,1,\n" * 3000 + "b,1,5\n"), target=0).data
+    assert data.shape == (3001, 2)
+    assert data[-1, 1] == 5
+
+
+@pytest.mark.parametrize("cell", ["abc", "NA", "3_12", "5%", "0x10", "true", "2024-01-02"])
+def test_text_among_numbers_is_an_error_with_its_row_and_column(write, cell):
+    file = write("a,b,y\n\n" + "1,2,cat\n" * 3000 + f"1,{cell},cat\n")
+    with pytest.raises(ValueError, match=rf"row 3001 .*line 3003.*column 'b': '{cell}' is not"):
+        load_features(file, target="y")
+
+
+@pytest.mark.parametrize("cell", ["", '""', "  "])
+def test_a_missing_label_is_an_error_with_its_row_and_column(write, cell):
+    with pytest.raises(ValueError, match=r"row 2 .*line 3.*column 'y': the label is missing"):
+        load_features(write(f"a,y\n1,cat\n2,{cell}\n3,dog\n"), target="y")
+
+
+@pytest.mark.parametrize("position", [1, 3000])
+@pytest.mark.parametrize("row", ["1,2", "1,2,cat,9", '1,2,"cat'])
+def test_a_malformed_row_is_never_skipped_or_padded(write, row, position):
+    rows = ["a,b,y"] + ["1,2,cat"] * 3000
+    rows.insert(position, row)
+    with pytest.raises(ValueError, match=rf"Line: {position + 1}\b|quote that is never closed"):
+        load_features(write("\n".join(rows)), target="y")
+
+
+def test_lookalike_labels_are_kept_and_listed(write):
+    file = write("a,y\n1,cat\n2,Cat\n3,cat \n4,dog\n")
+    with pytest.warns(UserWarning, match="'Cat' / 'cat' / 'cat '") as caught:
+        assert load_features(file, target="y").target.tolist() == ["cat", "Cat", "cat ", "dog"]
+    assert caught[0].filename == __file__
+
+
+def test_a_space_after_each_separator_is_pointed_out(write):
+    file = write(CLEAN.replace(",", ", "))
+    with pytest.warns(UserWarning, match="keep the spaces.*delimiter="):
+        load_features(file, target="kind")
+    assert_clean(load_features(file, target="kind", delimiter=", "))
+
+
+def test_columns_are_chosen_ordered_and_dropped(write):
+    file = write("id,a,b,c,y\nu1,1,2,3,cat\nu2,4,5,6,dog\n")
+    chosen = load_features(file, target="y", columns=["C", 1])
+    assert (chosen.data.tolist(), chosen.feature_names) == ([[3, 1], [6, 4]], ["c", "a"])
+    assert load_features(file, target=-1, drop=[0, "b"]).feature_names == ["a", "c"]
+
+
+def test_a_file_without_labels_loads_for_prediction(write):
+    loaded = load_features(write("a,b\n1,2\n"))
+    assert (loaded.data.tolist(), loaded.target, loaded.target_names) == ([[1, 2]], None, None)
+
+
+def test_an_unlabelled_sample_with_no_values_does_not_vanish_silently(write):
+    with pytest.warns(UserWarning, match="blank rows.*line 3"):
+        assert len(load_features(write("a,b\n1,2\n,\n3,4\n")).data) == 2
+    assert len(load_features(write("a,b\n1,2\nnan,nan\n3,4\n\n")).data) == 3
+    assert_array_equal(load_features(write('a\n1\n""\n3\n')).data, [[1], [np.nan], [3]])
+
+
+def test_what_pandas_saves(tmp_path):
+    frame = pd.DataFrame({"a": [0.1, np.nan], "flag": [True, False], "y": ["x", "z"]})
+    frame.to_csv(tmp_path / "frame.csv")
+    with pytest.warns(UserWarning, match=r"row index, pass drop=\[0\]"):
+        load_features(tmp_path / "frame.csv", target=-1)
+    data = load_features(tmp_path / "frame.csv", target="y", drop=0).data
+    assert_array_equal(data, [[0.1, 1], [np.nan, 0]])
+
+
+def test_na_values_may_be_numbers_and_leave_labels_alone(write):
+    loaded = load_features(write("a,y\n-999,-999\n1,2\n"), target="y", na_values=[-999])
+    assert_array_equal(loaded.data, [[np.nan], [1]])
+    assert loaded.target.tolist() == ["-999", "2"]
+
+
+def zipped(content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("data/table.csv", content)
+        archive.writestr("__MACOSX/data/._table.csv", "")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [("gz", gzip.compress), ("BZ2", bz2.compress), ("xz", lzma.compress), ("zip", zipped)],
+)
+def test_compressed_files(write, suffix, compress):
+    content, name = compress(CLEAN.encode()), f"table.csv.{suffix}"
+    assert_clean(load_features(write(content, name), target="kind"))
+    with pytest.raises(ValueError, match="cut short or damaged"):
+        load_features(write(content[:-12], name), target="kind")
+
+
+def test_names_are_never_patterns_or_sql(write):
+    write("a,y\n9,other\n", "year=2020/a1.csv")
+    name = "x'); DROP TABLE t; --"
+    file = write(f'a,"{name}"\n1,cat\n', "year=2020/a[1].csv")
+    loaded = load_features(file, target=name)
+    assert (loaded.data.tolist(), loaded.target.tolist()) == ([[1]], ["cat"])
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        ("", {}, "no rows"),
+        (HEADER, {"target": "kind"}, "no rows"),
+        (CLEAN, {"target": "sort"}, "no column named 'sort'.*'length', 'mass', 'kind'"),
+        (CLEAN, {"target": 3}, "no column 3"),
+        (CLEAN, {"target": True}, "name or position"),
+        (CLEAN, {"target": "kind", "columns": [0, 2]}, "cannot be a feature too"),
+        (CLEAN, {"target": "kind", "drop": [0, 1]}, "no column is left"),
+        (CLEAN, {"mmap": True}, "only to npy"),
+        (CLEAN, {"encoding": "klingon"}, "encoding must"),
+        (CLEAN, {}, "'café' is not a number.*target="),
+        ("y,a,y\n1,2,3\n", {"target": "y"}, r"several columns.*\[0, 2\]"),
+        ("1 1:0.5 2:1\n2 2:1\n", {}, "format='svmlight'"),
+        pytest.param("1," * 1_000_001, {}, "past the limit", id="long line"),
+    ],
+)
+def test_bad_input(write, content, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        load_features(write(content), **arguments)
+
+
+def test_a_path_that_is_no_file(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent\.csv"):
+        load_features(tmp_path / "absent.csv")
+    with pytest.raises(IsADirectoryError, match="load_image_folder"):
+        load_features(tmp_path)
+
+
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.floats(),
+            st.floats(),
+            st.text("aB0é#'\\\",;|\t ", min_size=1, max_size=6).filter(str.strip),
+        ),
+        min_size=1,
+        max_size=6,
+    ),
+    delimiter=st.sampled_from(",;\t|"),
+)
+def test_what_the_csv_module_writes_is_read_back_exactly(tmp_path_factory, rows, delimiter):
+    file = tmp_path_factory.mktemp("table") / "table.csv"
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream, delimiter=delimiter).writerows([("a", "b", "y"), *rows])
+    with warnings.catch_warnings(action="ignore"):  # of labels that look alike
+        data, y = load_features(file, target="y", return_X_y=True)
+    assert_array_equal(data, [row[:2] for row in rows])
+    assert y.tolist() == [row[2] for row in rows]
+
+
+def test_rows_keep_their_order_in_a_file_that_is_read_in_parallel(write):
+    file = write("".join(f"{i},{'0' * 150}.5,c{i}\n" for i in range(150_000)))
+    data, y = load_features(file, target=-1, return_X_y=True)
+    assert_array_equal(data[:, 0], np.arange(150_000))
+    assert y.tolist() == [f"c{i}" for i in range(150_000)]
+
+
+def test_loading_does_not_import_torch(write):
+    code = (
+        "import sys; from skautkc.datasets import load_features;"
+        "load_features(sys.argv[1], target='kind'); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, write(CLEAN)], check=True)
+
+
+def test_a_missing_reader_names_its_extra(write, monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    with pytest.raises(ImportError, match="'tables' extra"):
+        load_features(write(CLEAN))
+
+
+def test_letter_recognition(real_data):
+    file = real_data / "letter" / "letter-recognition.data"
+    letter = load_features(file, target=0)
+    assert_array_equal(letter.data, np.loadtxt(file, delimiter=",", usecols=range(1, 17)))
+    assert (letter.target[0], len(letter.target_names)) == ("T", 26)
