@@ -5,10 +5,12 @@ from skautkc._validation.scalars import (
     check_count,
     check_flag,
     check_number,
+    draw_seed,
     is_auto,
 )
 from skautkc._validation.targets import (
     as_array,
+    check_labels,
     check_sample_weight,
     encode_known_labels,
     encode_labels,
@@ -23,8 +25,10 @@ __all__ = [
     "check_choice",
     "check_count",
     "check_flag",
+    "check_labels",
     "check_number",
     "check_sample_weight",
+    "draw_seed",
     "encode_known_labels",
     "encode_labels",
     "find_columns",

@@ -55,3 +55,12 @@ def check_choice(value: Any, name: str, choices: Collection[Choice]) -> Choice:
         if isinstance(value, type(choice)) and value == choice:
             return choice
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """A seed for our own generators. None takes fresh entropy, leaving NumPy's stream alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return check_count(random_state, "random_state, unless None or a RandomState,", minimum=0)

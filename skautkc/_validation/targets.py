@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import column_or_1d
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -28,6 +29,29 @@ def find_columns(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Each label's position in `classes`, or -1. As in Python, 1 matches 1.0 but not "1"."""
     positions = {label: position for position, label in enumerate(classes.tolist())}
     return np.array([positions.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+
+
+def check_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
+    """One label for each row, as a 1-D array."""
+    if y is None:
+        raise ValueError("A classifier requires y to be passed, but the target y is None.")
+    labels = column_or_1d(as_array(y) if hasattr(y, "detach") else y, warn=True)
+    if len(labels) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {n_rows} rows, but {len(labels)} labels in "
+            f"{name}."
+        )
+    if isinstance(y, list | tuple) and labels.dtype.kind == "U":
+        # NumPy has just turned NaN into "nan" and 1 into "1".
+        has_gaps = not all(isinstance(label, str) for label in np.ravel(np.array(y, dtype=object)))
+    else:
+        has_gaps = labels.dtype.kind == "f" and not np.isfinite(labels).all()
+    if has_gaps:
+        raise ValueError(
+            f"{name} has missing (NaN) or infinite labels, or mixes strings and numbers. Give "
+            "every row a label, all of one type."
+        )
+    return labels
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -89,6 +89,7 @@ class NoisedTopKHingeLoss(TopKLoss):
     """
 
     __module__ = "skautkc.losses"
+    _borrows_generator = True
     margin: Tensor
 
     def __init__(

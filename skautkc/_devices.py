@@ -1,0 +1,87 @@
+"""Where torch computes, and in what precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from skautkc._validation import check_choice, is_auto
+
+_PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def resolve_device(device: Any) -> torch.device:
+    if is_auto(device):
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        resolved = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"device must be 'auto', 'cpu', 'cuda' or 'cuda:<index>', got {device!r}."
+        ) from error
+    if resolved.type == "cpu":
+        return torch.device("cpu")
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    n_found = torch.accelerator.device_count() if accelerator == torch.device(resolved.type) else 0
+    if (resolved.index or 0) >= n_found:
+        raise ValueError(
+            f"device={device!r} is not available: torch sees {n_found} GPUs of that kind. Use "
+            "device='auto' or 'cpu', or check the driver and CUDA_VISIBLE_DEVICES."
+        )
+    if resolved.index is None:
+        return torch.device(resolved.type, torch.accelerator.current_device_index())
+    return resolved
+
+
+def resolve_precision(precision: Any, device: torch.device) -> torch.dtype:
+    """The type to compute in. "auto" is bfloat16 only where it is native: emulation is slow."""
+    if check_choice(precision, "precision", ["auto", *_PRECISIONS]) != "auto":
+        return _PRECISIONS[precision]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities()
+        native = device.type == "cpu" and bool(
+            features.get("avx512_bf16") or features.get("amx_bf16")
+        )
+    return torch.bfloat16 if native else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to the device. From pinned memory, the CPU need not wait for a GPU to catch up."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def explain_out_of_memory(what_to_lower: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        error.args = (
+            f"The GPU ran out of memory. Lower {what_to_lower}, set precision='bfloat16', or run "
+            f"fewer workers on each GPU. torch said: {error}",
+        )
+        raise
+
+
+@contextmanager
+def borrowed_global_generator(device: torch.device) -> Iterator[None]:
+    """Let the block seed and use torch's global generators, then put them back as they were."""
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        yield
+
+
+def seed_global_generator(seed: int, device: torch.device) -> None:
+    # torch.manual_seed would also reseed every other GPU.
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)

@@ -1,0 +1,1 @@
+"""The skorch net behind the neural classifiers, with its batches and callbacks."""

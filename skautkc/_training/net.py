@@ -1,0 +1,276 @@
+"""The one place that overrides skorch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import ClassifierMixin
+from skorch import NeuralNet
+from skorch.callbacks import Callback
+from skorch.utils import TeeGenerator
+from torch import Tensor, nn
+
+from skautkc._devices import autocast, borrowed_global_generator, seed_global_generator
+from skautkc._training.plan import Plan
+from skautkc._training.rows import Rows, batch_sizes
+from skautkc._training.sources import Source
+
+_BATCH_HOOKS = ("on_batch_begin", "on_grad_computed", "on_batch_end")
+
+
+class StopTraining(Exception):
+    """Raised by a callback to end training. skorch uses KeyboardInterrupt, and so hides Ctrl-C."""
+
+
+class Net(ClassifierMixin, NeuralNet):
+    """A skorch net that follows a `Plan`. Its classes are the indices 0 to C - 1.
+
+    Each epoch's randomness is a function of the seed and the epoch's number alone, so a run can
+    resume from any epoch with no random state stored.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        plan: Plan,
+        make_source: Callable[[Any], Source],
+        callbacks: list[Any],
+    ) -> None:
+        super().__init__(
+            module,
+            plan.criterion,
+            max_epochs=plan.n_epochs,
+            batch_size=plan.batch_size,
+            train_split=None,
+            callbacks=callbacks,
+            predict_nonlinearity=nn.Softmax(dim=1),
+            verbose=0,
+            device=plan.device,
+        )
+        self.plan = plan
+        self.make_source = make_source
+        # Unlike skorch's batch hooks, this passes no loss, and so never waits for the device.
+        self.after_step: Callable[[], object] | None = None
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(self.plan.n_classes)
+
+    def get_default_callbacks(self) -> list[tuple[str, Callback]]:
+        return []
+
+    def initialize_optimizer(self, triggered_directly: None = None) -> Self:
+        self.optimizer_ = self.plan.make_optimizer(self.module_.parameters())
+        self.optimizer = type(self.optimizer_)
+        self.lr = self.optimizer_.defaults["lr"]
+        self.scaler_ = torch.amp.GradScaler(
+            self.device.type, enabled=self.plan.precision == torch.float16
+        )
+        return self
+
+    def train(self, train: Rows, valid: Rows | None) -> None:
+        """Run the plan's epochs, from wherever the history stands."""
+        plan = self.plan
+        epoch_data = {"dataset_train": train, "dataset_valid": valid}
+        # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
+        forward = torch.compile(self.module_) if plan.compile else self.module_
+        with (
+            borrowed_global_generator(self.device) if plan.uses_global_generator else nullcontext()
+        ):
+            self._seed_epoch(-1)
+            self.notify("on_train_begin", X=train.source.X, y=train.codes)
+            with suppress(StopTraining):
+                for epoch in range(len(self.history), plan.n_epochs):
+                    shuffle, generator = self._seed_epoch(epoch)
+                    self.notify("on_epoch_begin", **epoch_data)
+                    self.history.record("phase", "warmup" if self._in_warmup() else "main")
+                    self._train_epoch(train, forward, shuffle, generator)
+                    if valid is not None:
+                        self._validate(valid)
+                    self.notify("on_epoch_end", **epoch_data)
+            self._check_weights()
+            self.notify("on_train_end", X=train.source.X, y=train.codes)
+        self._lend_generator(None)
+        self.module_.eval().zero_grad()
+
+    def get_loss(
+        self,
+        y_pred: Tensor,
+        y_true: Tensor,
+        X: Any = None,
+        training: bool = False,
+        weights: Tensor | None = None,
+    ) -> Tensor:
+        criterion = self.plan.warmup_criterion if self._in_warmup() else self.criterion_
+        losses = criterion(y_pred.float(), y_true)
+        if weights is None:
+            return losses.mean() if losses.ndim else losses
+        if losses.shape != weights.shape:
+            raise ValueError(
+                "sample_weight and class_weight need a loss for each row, but "
+                f"{type(criterion).__name__} returned shape {tuple(losses.shape)}. Make it return "
+                "shape (n_rows,), always or when its `reduction` attribute is 'none'."
+            )
+        return (losses * weights).mean()
+
+    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
+        if isinstance(X, Rows):
+            source, rows = X.source, X.positions
+        else:
+            source, rows = self.make_source(X), np.arange(X.shape[0])
+        self.module_.train(training)
+        for inputs in source.read(rows, batch_sizes(len(rows), self.batch_size)):
+            with torch.set_grad_enabled(training), autocast(self.device, self.plan.precision):
+                scores = self.module_(inputs)
+            yield scores.float().to(device)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self.forward(X).detach().numpy()
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.forward(X).argmax(1).numpy()
+
+    def _in_warmup(self) -> bool:
+        return len(self.history) <= self.plan.n_warmup_epochs
+
+    def _seed_epoch(self, epoch: int) -> tuple[np.random.Generator, torch.Generator]:
+        shuffle = np.random.default_rng([self.plan.seed, self.plan.epochs_before + epoch + 1])
+        private_seed, global_seed = shuffle.integers(2**63, size=2).tolist()
+        generator = torch.Generator(self.device).manual_seed(private_seed)
+        self._lend_generator(generator)
+        if self.plan.uses_global_generator:
+            seed_global_generator(global_seed, self.device)
+        return shuffle, generator
+
+    def _lend_generator(self, generator: torch.Generator | None) -> None:
+        for module in (*self.module_.modules(), *self.criterion_.modules()):
+            if getattr(module, "_borrows_generator", False):
+                module.generator = generator
+
+    def _reports_batches(self) -> bool:
+        """Whether a callback watches batches. Telling it makes every step wait for the device."""
+        return any(
+            getattr(type(callback), hook, None) is not getattr(Callback, hook)
+            for _, callback in self.callbacks_
+            for hook in _BATCH_HOOKS
+        )
+
+    def _report_batch(self, prefix: str, batch: Any, loss: Tensor, y_pred: Tensor) -> None:
+        self.history.record_batch(f"{prefix}_loss", loss.item())
+        self.history.record_batch(f"{prefix}_batch_size", len(y_pred))
+        training = prefix == "train"
+        self.notify("on_batch_end", batch=batch, training=training, loss=loss, y_pred=y_pred)
+
+    def _train_epoch(
+        self,
+        train: Rows,
+        forward: Callable[[Any], Tensor],
+        shuffle: np.random.Generator,
+        generator: torch.Generator,
+    ) -> None:
+        plan, groups, report = self.plan, self.optimizer_.param_groups, self._reports_batches()
+        epoch, sizes = len(self.history) - 1, batch_sizes(len(train), self.batch_size)
+        self.module_.train()
+        self.criterion_.train()
+        losses, peak_lr = [], 0.0
+        batches = train.batches(self.batch_size, self.device, shuffle)
+        for step, (inputs, codes, weights) in enumerate(batches):
+            if plan.schedule is not None:
+                lr = self.lr * plan.schedule(epoch, step / len(sizes))
+                for group in groups:
+                    group["lr"] = lr
+            peak_lr = max(peak_lr, groups[0]["lr"])
+            if plan.augment is not None:
+                inputs = plan.augment(inputs, generator)
+            if report:
+                self.notify("on_batch_begin", batch=(inputs, codes), training=True)
+            loss, scores = self._step(forward, inputs, codes, weights, report)
+            losses.append(loss)
+            if self.after_step is not None:
+                self.after_step()
+            if report:
+                self._report_batch("train", (inputs, codes), loss, scores)
+        # The epoch's only wait for the device.
+        mean_loss = float(np.average(torch.stack(losses).tolist(), weights=sizes))
+        self.history.record("lr", float(peak_lr))
+        self.history.record("train_loss", mean_loss)
+        self.history.record("train_batch_count", len(sizes))
+        if not np.isfinite(mean_loss):
+            raise self._divergence_error(f"the loss was {mean_loss}")
+
+    def _step(
+        self,
+        forward: Callable[[Any], Tensor],
+        inputs: Any,
+        codes: Tensor,
+        weights: Tensor | None,
+        report: bool,
+    ) -> tuple[Tensor, Tensor]:
+        optimizer, scaler = self.optimizer_, self.scaler_
+        evaluations = []
+
+        def evaluate() -> Tensor:
+            for group in optimizer.param_groups:  # zero_grad, without its profiling overhead
+                for parameter in group["params"]:
+                    parameter.grad = None
+            with autocast(self.device, self.plan.precision):
+                scores = forward(inputs)
+            loss = self.get_loss(scores, codes, inputs, training=True, weights=weights)
+            scaler.scale(loss).backward()
+            if report:
+                scaler.unscale_(optimizer)
+                self.notify(
+                    "on_grad_computed",
+                    named_parameters=TeeGenerator(self.module_.named_parameters()),
+                    batch=(inputs, codes),
+                    training=True,
+                )
+            evaluations.append((loss.detach(), scores.detach().float()))
+            return loss
+
+        if scaler.is_enabled():
+            evaluate()
+            scaler.step(optimizer)
+            scaler.update()
+        else:
+            optimizer.step(evaluate)
+        return evaluations[0]
+
+    @torch.no_grad()
+    def _validate(self, valid: Rows) -> None:
+        report = self._reports_batches()
+        self.module_.eval()
+        self.criterion_.eval()
+        losses, ranks = [], []
+        for inputs, codes, weights in valid.batches(self.batch_size, self.device):
+            if report:
+                self.notify("on_batch_begin", batch=(inputs, codes), training=False)
+            with autocast(self.device, self.plan.precision):
+                scores = self.module_(inputs).float()
+            # Rows of unknown classes borrow class 0 here, and are then counted as misses.
+            true = codes.clamp(min=0)
+            losses.append(self.get_loss(scores, true, inputs, weights=weights))
+            ranks.append(scores.shape[1] - (scores < scores.gather(1, true[:, None])).sum(1))
+            if report:
+                self._report_batch("valid", (inputs, codes), losses[-1], scores)
+        k, sizes = self.plan.validation_k, batch_sizes(len(valid), self.batch_size)
+        credit = (k + 1 - torch.cat(ranks).cpu().numpy()).clip(min=0) / k * (valid.y >= 0)
+        row_weights = None if valid.weights is None else valid.weights[valid.positions]
+        mean_loss = np.average(torch.stack(losses).tolist(), weights=sizes)
+        self.history.record("valid_autkc", float(np.average(credit, weights=row_weights)))
+        self.history.record("valid_loss", float(mean_loss))
+        self.history.record("valid_batch_count", len(sizes))
+
+    def _check_weights(self) -> None:
+        """The last step has no loss after it that would show its damage."""
+        if not all(parameter.isfinite().all() for parameter in self.module_.parameters()):
+            raise self._divergence_error("the weights became NaN or infinite")
+
+    def _divergence_error(self, symptom: str) -> ValueError:
+        return ValueError(
+            f"Training diverged: in epoch {len(self.history)}, {symptom}. Lower lr (now "
+            f"{self.lr:g}) or weight_decay, or bring the features to a common scale."
+        )

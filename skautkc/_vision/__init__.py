@@ -1,0 +1,1 @@
+"""Images: decoding, batches, augmentation and backbones."""

@@ -1,0 +1,65 @@
+"""From a file or an array to square RGB pixels. The one place that imports Pillow."""
+
+import math
+import os
+
+import numpy as np
+
+from skautkc._optional import needs_extra
+from skautkc._vision.framing import Framing
+
+with needs_extra("vision"):
+    from PIL import Image, ImageOps
+
+# Not all that Pillow knows: some of its formats start other programs.
+_FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000"]
+
+
+def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Image.Image:
+    """The upright RGB image. A JPEG may be shrunk to about `min_side`, which is much faster."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        try:
+            image = Image.open(file, formats=_FORMATS)
+            if image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):
+                raise Image.DecompressionBombError
+            if min_side is not None:
+                image.draft(None, (min_side, min_side))
+            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
+            return _to_rgb(image)
+        except Image.DecompressionBombError as error:
+            raise ValueError(
+                f"The image {path} has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it, or "
+                "raise PIL.Image.MAX_IMAGE_PIXELS."
+            ) from error
+        except (OSError, SyntaxError, ValueError, EOFError) as error:
+            raise ValueError(
+                f"The image {path} cannot be decoded ({error}). Replace or remove it."
+            ) from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no agreed range; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):  # Pillow's own conversion clips these to white
+        levels = np.asarray(image)
+        if levels.min() < 0 or levels.max() > 65535:
+            raise ValueError("its pixels do not fit in 16 bits")
+        image = Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        # The colour under a transparent pixel is arbitrary; viewers show white.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def square_pixels(item: np.ndarray | str | os.PathLike[str], framing: Framing) -> np.ndarray:
+    """A path or a uint8 array (H, W, C), as uint8 of shape (size, size, 3)."""
+    size, resample = framing.size, Image.Resampling[framing.interpolation.upper()]
+    if isinstance(item, np.ndarray):
+        image = _to_rgb(Image.fromarray(item[..., 0] if item.shape[2] == 1 else item))
+    else:
+        image = open_image(item, min_side=2 * size)
+    if framing.crop_mode == "border":
+        image = ImageOps.pad(image, (2 * size, 2 * size), resample, color="grey")
+    # Resizing only the part that is kept spares memory on long, thin images.
+    return np.asarray(image.resize((size, size), resample, framing.box(*image.size)))

@@ -1,0 +1,156 @@
+"""A transformer from images to the features of a frozen backbone."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+from tqdm.auto import tqdm
+
+from skautkc._devices import (
+    autocast,
+    borrowed_global_generator,
+    explain_out_of_memory,
+    resolve_device,
+    resolve_precision,
+    seed_global_generator,
+)
+from skautkc._state import rollback_on_error
+from skautkc._training.module_state import ModuleState
+from skautkc._training.rows import batch_sizes
+from skautkc._validation import check_count, draw_seed
+from skautkc._vision import backbones
+from skautkc._vision.images import ImageSource, check_images
+
+
+class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModuleState):
+    """Turns images into the features of a frozen network.
+
+    Images are resized, cropped and normalised as the timm model's own settings say. `fit` only
+    loads the weights and learns nothing from the images, so features can be extracted once,
+    before any split, and nothing leaks.
+
+    Parameters
+    ----------
+    backbone : str or torch.nn.Module, default="resnet50.a1_in1k"
+        A timm name with its weight tag, or a module from (N, 3, H, W) to (N, d). A module is
+        copied. Unless it comes from timm, it gets ImageNet's preprocessing.
+    image_size : int or "auto", default="auto"
+        The side of the square that the network sees. "auto" is the size it was trained at.
+    pretrained : bool or path, default=True
+        For a timm name: download its weights, start from random ones, or read them from a file.
+    batch_size : int, default=64
+    device : str or torch.device, default="auto"
+        "auto" takes a GPU when there is one.
+    precision : {"auto", "float32", "bfloat16", "float16"}, default="auto"
+        "auto" is bfloat16 on hardware that has it, and float32 elsewhere.
+    n_jobs : int, default=None
+        Threads that decode images while the network runs. None is one, and -1 is one per core.
+    random_state : int, RandomState or None, default=None
+        Seeds the weights when ``pretrained=False``.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    module_ : torch.nn.Module
+        Maps pixels from 0 to 255, of shape (N, 3, `image_size_`, `image_size_`), to features.
+    image_size_ : int
+    n_features_out_ : int
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skautkc import BackboneFeatures
+    >>> images = np.zeros((4, 40, 60, 3), dtype=np.uint8)
+    >>> extractor = BackboneFeatures("resnet18.a1_in1k", image_size=32, pretrained=False)
+    >>> extractor.fit_transform(images).shape
+    (4, 512)
+    """
+
+    __module__ = "skautkc.feature_extraction"
+
+    def __init__(
+        self,
+        backbone: str | nn.Module = "resnet50.a1_in1k",
+        *,
+        image_size: int | str = "auto",
+        pretrained: bool | str | os.PathLike[str] = True,
+        batch_size: int = 64,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.backbone = backbone
+        self.image_size = image_size
+        self.pretrained = pretrained
+        self.batch_size = batch_size
+        self.device = device
+        self.precision = precision
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        """Load the backbone. `X` and `y` are not used."""
+        cpu = torch.device("cpu")
+        backbones.check_pretrained(self.backbone, self.pretrained)
+        with rollback_on_error(self), borrowed_global_generator(cpu):
+            seed_global_generator(draw_seed(self.random_state), cpu)
+            self._architecture = backbones.describe_backbone(self.backbone, self.image_size, None)
+            self.image_size_ = self._architecture["framing"]["size"]
+            encoder = backbones.build_encoder(self._architecture, self.backbone, self.pretrained)
+            self.n_features_out_ = backbones.count_features(encoder.cpu(), self.image_size_)
+            self.module_ = encoder.freeze()
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The features of each image.
+
+        Parameters
+        ----------
+        X : array-like
+            Paths, or uint8 of shape (n_images, height, width, channels).
+
+        Returns
+        -------
+        ndarray of shape (n_images, n_features_out_), float32
+        """
+        check_is_fitted(self)
+        images, device = check_images(X), resolve_device(self.device)
+        precision = resolve_precision(self.precision, device)
+        sizes = batch_sizes(len(images), check_count(self.batch_size, "batch_size"))
+        source = ImageSource(images, self._architecture["framing"], device, self.n_jobs)
+        features, done = np.empty((len(images), self.n_features_out_), np.float32), 0
+        with (
+            explain_out_of_memory("batch_size or image_size"),
+            tqdm(total=len(images), unit="image", disable=not self.verbose) as bar,
+            torch.no_grad(),
+            autocast(device, precision),
+        ):
+            module = self.module_.to(device).eval()
+            for batch in source.read(np.arange(len(images)), sizes):
+                features[done : done + len(batch)] = module(batch).float().cpu().numpy()
+                done += len(batch)
+                bar.update(len(batch))
+        return features
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_features_out_
+
+    def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
+        return backbones.build_encoder(architecture).freeze()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.one_d_array = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags

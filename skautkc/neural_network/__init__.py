@@ -1,0 +1,19 @@
+"""Neural classifiers that train with a cross-entropy warm-up and then a top-k loss."""
+
+from skautkc.neural_network._features import AUTKCClassifier
+from skautkc.neural_network._images import AUTKCImageClassifier
+from skautkc.neural_network._layers import (
+    Dropout,
+    Float32Linear,
+    SparseInputLinear,
+    Standardize,
+)
+
+__all__ = [
+    "AUTKCClassifier",
+    "AUTKCImageClassifier",
+    "Dropout",
+    "Float32Linear",
+    "SparseInputLinear",
+    "Standardize",
+]

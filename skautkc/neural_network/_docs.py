@@ -1,0 +1,96 @@
+"""The documentation of the parameters and attributes that both classifiers have."""
+
+import inspect
+from typing import TypeVar
+
+Class = TypeVar("Class", bound=type)
+
+_PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
+        A name from `skautkc.losses.LOSS_NAMES`, or a criterion that takes raw scores and class
+        indices.
+    k : int or "auto", default="auto"
+        The cut-off of a named loss; "auto" is 5. With C classes, at most C - 1 is used.
+    loss_params : dict, default=None
+        Options of a named loss. A grid sets one as ``loss__temperature``.
+    cross_entropy_epochs : int, float or "auto", default="auto"
+        The warm-up: how many of the first epochs use cross-entropy. A float below 1 is a share
+        of `max_epochs`, rounded down.
+    label_smoothing : float or "auto", default="auto"
+        For the warm-up, and for ``loss="cross_entropy"``.
+    max_epochs, batch_size : int or "auto", default="auto"
+    optimizer : {"adamw", "sgd"} or a torch.optim class, default="adamw"
+        "sgd" has Nesterov momentum of 0.9.
+    lr, weight_decay : float or "auto", default="auto"
+        "auto" depends on the optimizer. A torch class keeps its own defaults.
+    optimizer_params : dict, default=None
+        Other arguments of the optimizer. A grid sets one as ``optimizer__momentum``.
+    lr_schedule : {"cosine", "step", "constant"}, default="cosine"
+        "cosine" rises over the share ``ramp`` (0.1) of the steps, then falls to zero. "step"
+        multiplies the rate by ``gamma`` (0.1) every ``step_size`` epochs (a third of them).
+    lr_schedule_params : dict, default=None
+        Those options. A grid sets one as ``lr_schedule__gamma``.
+    class_weight : dict or "balanced", default=None
+        Multiplies the rows' weights in the loss.
+    early_stopping : bool, default=False
+        After the warm-up, stop when validation AUTKC no longer rises, and restore the best epoch.
+    validation_fraction : float, default=0.1
+        The share of rows that early stopping holds out, unless `fit` gets `X_val`.
+    n_iter_no_change : int, default=10
+        How many epochs without a new best end training.
+    validation_k : int, default=5
+        The K of the validation AUTKC. It is apart from `k`, so that a search over `k` is fair.
+    warm_start : bool, default=False
+        Let `fit` keep the weights and run `max_epochs` more, on a new schedule, with no warm-up.
+    callbacks : list of skorch callbacks, default=None
+        They are copied. To them, the classes are positions in `classes_`.
+    device : str or torch.device, default="auto"
+        "auto" takes a GPU when there is one. It is read at each call, so
+        ``set_params(device="cpu")`` moves a fitted model.
+    precision : {"float32", "bfloat16", "float16", "auto"}, default="PRECISION"
+        The type that the network computes in; weights and the loss stay float32. "auto" is
+        bfloat16 on hardware that has it.
+    compile : bool, default=False
+        Train through `torch.compile`, which pays off only in long fits.
+    checkpoint_dir : path, default=None
+        A folder to store the fit in after each epoch. The same fit of the same data resumes from
+        there, or is skipped if it had finished. Many fits can share one folder.
+    checkpoint_tag : str, default=None
+        Required with `checkpoint_dir` when a parameter holds your own code. Change it when you
+        change that code.
+    random_state : int, RandomState or None, default=None
+        On a CPU, the same seed and number of threads give the same model. With `checkpoint_dir`,
+        None is 0.
+    verbose : bool, default=False
+        Show a progress bar."""
+
+_ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
+    module_ : torch.nn.Module
+        The whole trained network, from raw input to a score for each class.
+    history_ : list of dict
+        For each epoch: ``epoch`` (from 1), ``phase`` ("warmup" or "main"), ``train_loss``, ``lr``
+        (its highest in the epoch), ``valid_autkc`` (None without validation rows), and the
+        numbers that callbacks recorded.
+    n_iter_ : int
+        The number of epochs in the last call.
+    best_epoch_ : int or None
+        The epoch that early stopping restored.
+    k_, max_epochs_, batch_size_, cross_entropy_epochs_ : int
+        The values that were used, with "auto" resolved.
+    lr_, weight_decay_, label_smoothing_ : float
+        Likewise."""
+
+
+def with_shared_docs(cls: Class) -> Class:
+    """Fills in SHARED_PARAMETERS and SHARED_ATTRIBUTES, and the class's default precision."""
+    if cls.__doc__ is not None:  # python -OO
+        precision = inspect.signature(cls).parameters["precision"].default
+        # Python 3.13 strips the indentation of docstrings, and earlier versions do not.
+        parameters, attributes = (
+            text.replace("\n    ", "\n") for text in (_PARAMETERS, _ATTRIBUTES)
+        )
+        cls.__doc__ = (
+            inspect.cleandoc(cls.__doc__)
+            .replace("SHARED_PARAMETERS", parameters.replace("PRECISION", precision))
+            .replace("SHARED_ATTRIBUTES", attributes)
+        )
+    return cls

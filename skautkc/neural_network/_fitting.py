@@ -1,0 +1,195 @@
+"""The course of `fit` and `partial_fit`, for either neural classifier."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from skorch.history import History
+
+from skautkc._devices import resolve_device
+from skautkc._training.checkpoint import Checkpoint, scalar_history
+from skautkc._training.early_stopping import RestoreBestEpoch, best_epoch
+from skautkc._training.net import Net
+from skautkc._training.plan import Plan
+from skautkc._training.progress import Progress
+from skautkc._training.rows import Rows
+from skautkc._training.skorch_callbacks import adapt_callbacks
+from skautkc._training.tensors import to_arrays, to_tensors
+from skautkc._validation import (
+    check_count,
+    check_flag,
+    check_labels,
+    draw_seed,
+    encode_known_labels,
+    encode_labels,
+    partial_fit_classes,
+    training_weights,
+)
+from skautkc.neural_network._checkpoint_key import checkpoint_path
+from skautkc.neural_network._planning import (
+    AUTO_SETTINGS,
+    make_plan,
+    optimizer_name,
+    resolve_settings,
+    warn_if_all_warmup,
+)
+from skautkc.neural_network._splitting import split
+from skautkc.neural_network._starting_module import starting_module
+
+
+def fit(
+    model: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, X_val: Any, y_val: Any
+) -> None:
+    goes_on = check_flag(model.warm_start, "warm_start") and hasattr(model, "module_")
+    X = model._check_inputs(X, reset=not goes_on)
+    labels = check_labels(y, X.shape[0], "y")
+    if goes_on:
+        codes = encode_known_labels(labels, model.classes_)
+    else:
+        model.classes_, codes = encode_labels(labels)
+        model.history_ = []
+    model._architecture = model._describe_network(X, model._architecture if goes_on else None)
+    # A resumed fit must draw what the killed one drew.
+    needs_fixed_seed = model.random_state is None and model.checkpoint_dir is not None
+    seed = 0 if needs_fixed_seed else draw_seed(model.random_state)
+    train, valid = split(model, X, codes, sample_weight, X_val, y_val, seed)
+
+    suggested = model._suggest_settings(len(train), optimizer_name(model.optimizer))
+    settings = resolve_settings(model, suggested)
+    if goes_on:
+        settings["cross_entropy_epochs"] = 0
+    warn_if_all_warmup(settings)
+    plan = _plan(model, settings, seed)
+    callbacks = _callbacks(model, plan, train, valid)
+    stopper = checkpoint = None
+    if model.early_stopping:
+        stopper = RestoreBestEpoch(check_count(model.n_iter_no_change, "n_iter_no_change"))
+        callbacks.append(stopper)
+    module = starting_module(model, plan, train, goes_on)
+    if model.checkpoint_dir is not None:
+        inputs = [settings, plan.seed, plan.epochs_before, model.classes_]
+        if goes_on or model._has_foreign_network():  # otherwise the seed decides the weights
+            inputs.append(module.state_dict() if goes_on else list(module.parameters()))
+        inputs += [
+            (model._contents_of(rows.source.X), rows.positions, rows.codes, rows.weights)
+            for rows in (train, valid)
+            if rows is not None
+        ]
+        checkpoint = Checkpoint(checkpoint_path(model, inputs), stopper)
+        callbacks.append(checkpoint)
+
+    net = Net(module, plan, model._source_factory(plan.device), callbacks).initialize()
+    if checkpoint is None or not checkpoint.resume(net):
+        net.train(train, valid)
+    _record(model, net, settings)
+    best = best_epoch(net.history) if stopper else None
+    model.best_epoch_ = None if best is None else plan.epochs_before + best
+    model._stream = None
+
+
+def partial_fit(
+    model: Any, X: Any, y: ArrayLike, classes: ArrayLike | None, sample_weight: ArrayLike | None
+) -> None:
+    _refuse_whole_set_settings(model)
+    goes_on = hasattr(model, "module_")
+    X = model._check_inputs(X, reset=not goes_on)
+    model.classes_ = partial_fit_classes(classes, model.classes_ if goes_on else None)
+    codes = encode_known_labels(check_labels(y, X.shape[0], "y"), model.classes_)
+    model._architecture = model._describe_network(X, model._architecture if goes_on else None)
+    if not goes_on:
+        model.history_, model._stream = [], None
+    stream = model._stream or {"optimizer": None, "weight_sum": 0.0, "n_rows": 0}
+
+    # Weights are relative to all rows so far, so that one call can count for more than another.
+    weights = training_weights(codes, model.classes_, sample_weight, model.class_weight)
+    weights = np.ones(len(codes)) if weights is None else weights
+    positions = np.flatnonzero(weights)
+    weight_sum, n_rows = stream["weight_sum"] + weights.sum(), stream["n_rows"] + len(positions)
+    weights = weights * (n_rows / weight_sum)
+    source = model._source_factory(resolve_device(model.device))(X)
+    train = Rows(source, positions, codes, None if (weights == 1).all() else weights)
+
+    optimizer = optimizer_name(model.optimizer)
+    suggested = model._suggest_settings(len(train), optimizer)
+    if goes_on:
+        kept = set(AUTO_SETTINGS) - {"lr", "weight_decay"}
+        suggested |= {name: getattr(model, f"{name}_") for name in kept}
+    settings = resolve_settings(model, suggested)
+    phases = [row["phase"] for row in model.history_[-1:]]
+    warms_up = "main" not in phases and len(model.history_) < settings["cross_entropy_epochs"]
+    plan = _plan(model, settings, draw_seed(model.random_state))
+    plan = dataclasses.replace(plan, n_epochs=1, n_warmup_epochs=int(warms_up), schedule=None)
+    module = starting_module(model, plan, train, goes_on)
+    callbacks = _callbacks(model, plan, train, None)
+    net = Net(module, plan, model._source_factory(plan.device), callbacks).initialize()
+    kind = type(net.optimizer_).__name__
+    if stream["optimizer"] == kind:
+        # The moments carry over, while lr and the like are read afresh.
+        groups = net.optimizer_.state_dict()["param_groups"]
+        net.optimizer_.load_state_dict(
+            {"state": to_tensors(stream["state"]), "param_groups": groups}
+        )
+    net.train(train, None)
+    state = to_arrays(net.optimizer_.state_dict()["state"])
+    model._stream = {"optimizer": kind, "state": state, "weight_sum": weight_sum, "n_rows": n_rows}
+    _record(model, net, settings)
+    model.best_epoch_ = None
+
+
+def rebuild_net(model: Any) -> Net:
+    """A net for a model that was stored without one."""
+    fitted = {name: getattr(model, f"{name}_") for name in AUTO_SETTINGS}
+    plan = _plan(model, resolve_settings(model, fitted), seed=0)
+    net = Net(model.module_, plan, model._source_factory(plan.device), []).initialize()
+    net.history = History({"batches": [], **row} for row in model.history_)
+    return net
+
+
+def _refuse_whole_set_settings(model: Any) -> None:
+    conflicts = {
+        "early_stopping=True": check_flag(model.early_stopping, "early_stopping"),
+        "checkpoint_dir": model.checkpoint_dir is not None,
+        "class_weight='balanced'": isinstance(model.class_weight, str),
+    }
+    for setting, is_set in conflicts.items():
+        if is_set:
+            raise ValueError(f"{setting} needs all the rows at once. Unset it, or use fit.")
+
+
+def _plan(model: Any, settings: dict[str, Any], seed: int) -> Plan:
+    return make_plan(
+        model,
+        settings,
+        n_classes=len(model.classes_),
+        epochs_before=len(model.history_),
+        seed=seed,
+        augment=model._make_augment(),
+    )
+
+
+def _callbacks(model: Any, plan: Plan, train: Rows, valid: Rows | None) -> list[Any]:
+    callbacks = adapt_callbacks(
+        [] if model.callbacks is None else model.callbacks,
+        has_validation=valid is not None,
+        has_schedule=plan.schedule is not None,
+        has_checkpoints=model.checkpoint_dir is not None,
+    )
+    return [*callbacks, Progress(len(train))] if model.verbose else callbacks
+
+
+def _record(model: Any, net: Net, settings: dict[str, Any]) -> None:
+    before = len(model.history_)
+    rows = [
+        {"epoch": 0, "phase": "", "train_loss": 0.0, "lr": 0.0, "valid_autkc": None}
+        | row
+        | {"epoch": before + row["epoch"]}
+        for row in scalar_history(net)
+    ]
+    model.history_ = [*model.history_, *rows]
+    model.n_iter_ = len(rows)
+    vars(model).update({f"{name}_": value for name, value in settings.items()})
+    if model.k_ is not None:
+        model.k_ = min(model.k_, len(model.classes_) - 1)
+    net.optimizer_.state.clear()  # twice the size of the weights, and on their device
+    model.module_, model._net = net.module_.eval(), net

@@ -1,0 +1,202 @@
+"""The neural classifier for images."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import Tags
+from torch import nn
+
+from skautkc._training.plan import Augment
+from skautkc._training.rows import Rows
+from skautkc._training.sources import Source
+from skautkc._validation import check_flag, is_auto
+from skautkc._vision import backbones
+from skautkc._vision.augmentation import make_augment
+from skautkc._vision.encoder import ImageEncoder
+from skautkc._vision.images import ImageSource, check_images, typical_side
+from skautkc.neural_network._base import NeuralClassifier
+from skautkc.neural_network._defaults import suggest_for_images, suggest_image_size
+from skautkc.neural_network._docs import with_shared_docs
+from skautkc.neural_network._layers import Float32Linear
+
+
+@with_shared_docs
+class AUTKCImageClassifier(NeuralClassifier):
+    """Fine-tunes an image backbone to rank the true label high.
+
+    X is a list of paths, which are decoded batch by batch, or a uint8 array of shape (n_images,
+    height, width, channels). Each image is resized and cropped to its central square.
+    `score` is accuracy, so give searches ``scoring=make_autkc_scorer(k)``.
+
+    Parameters
+    ----------
+    backbone : str or torch.nn.Module, default="resnet18.a1_in1k"
+        A timm name with its weight tag, or a module from (N, 3, H, W) to (N, d). A module is
+        copied. Unless it comes from timm, it gets ImageNet's normalisation. We add the head.
+    pretrained : bool or path, default=True
+        For a timm name: download its weights, start from random ones, or read them from a file.
+    image_size : int or "auto", default="auto"
+        The side of the square that the network sees. "auto" is the images' own size, but at
+        least 96 and at most the size that the backbone was trained at.
+    augment : bool, "flip" or callable, default=True
+        While training, True flips images left to right and shifts them by up to an eighth;
+        "flip" only flips. A callable, such as a torchvision v2 transform, maps uint8 tensors of
+        shape (N, 3, H, W) to the same. It runs on the device, on each eighth of a batch.
+    freeze_backbone : bool, default=False
+        Train only the head. Without augmentation, `BackboneFeatures` does that much faster.
+    n_jobs : int, default=None
+        Threads that decode images while the network runs. None is one, and -1 is one per core.
+    SHARED_PARAMETERS
+
+    Attributes
+    ----------
+    SHARED_ATTRIBUTES
+    image_size_ : int
+        Likewise. `module_` takes pixels from 0 to 255, of shape (N, 3, size, size).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skautkc import AUTKCImageClassifier
+    >>> images = np.random.default_rng(0).integers(256, size=(6, 40, 60, 3), dtype=np.uint8)
+    >>> model = AUTKCImageClassifier(pretrained=False, image_size=32, max_epochs=1)
+    >>> model.fit(images, list("abcabc")).predict_proba(images).shape
+    (6, 3)
+    """
+
+    __module__ = "skautkc.neural_network"
+    _predicts_best_score = True
+    _size_settings = "batch_size or image_size"
+
+    def __init__(
+        self,
+        backbone: str | nn.Module = "resnet18.a1_in1k",
+        *,
+        pretrained: bool | str | Path = True,
+        image_size: int | str = "auto",
+        augment: bool | str | Callable | None = True,
+        freeze_backbone: bool = False,
+        n_jobs: int | None = None,
+        loss: str | nn.Module = "autkc_square",
+        k: int | str = "auto",
+        loss_params: dict[str, Any] | None = None,
+        cross_entropy_epochs: float | str = "auto",
+        label_smoothing: float | str = "auto",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: str | type[torch.optim.Optimizer] = "adamw",
+        lr: float | str = "auto",
+        weight_decay: float | str = "auto",
+        optimizer_params: dict[str, Any] | None = None,
+        lr_schedule: str = "cosine",
+        lr_schedule_params: dict[str, Any] | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        validation_k: int = 5,
+        warm_start: bool = False,
+        callbacks: list[Any] | None = None,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+        compile: bool = False,
+        checkpoint_dir: str | Path | None = None,
+        checkpoint_tag: str | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.backbone = backbone
+        self.pretrained = pretrained
+        self.image_size = image_size
+        self.augment = augment
+        self.freeze_backbone = freeze_backbone
+        self.n_jobs = n_jobs
+        self.loss = loss
+        self.k = k
+        self.loss_params = loss_params
+        self.cross_entropy_epochs = cross_entropy_epochs
+        self.label_smoothing = label_smoothing
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.optimizer_params = optimizer_params
+        self.lr_schedule = lr_schedule
+        self.lr_schedule_params = lr_schedule_params
+        self.class_weight = class_weight
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_k = validation_k
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.device = device
+        self.precision = precision
+        self.compile = compile
+        self.checkpoint_dir = checkpoint_dir
+        self.checkpoint_tag = checkpoint_tag
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_inputs(self, X: Any, *, reset: bool) -> np.ndarray:
+        return check_images(X)
+
+    def _describe_network(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
+        backbones.check_pretrained(self.backbone, self.pretrained)
+        size, auto_limit = self.image_size, None
+        if is_auto(size) and previous:
+            size = previous["framing"]["size"]
+        elif is_auto(size):
+            auto_limit = suggest_image_size(typical_side(X))
+        description = backbones.describe_backbone(self.backbone, size, auto_limit)
+        # The network trains on the framing that it predicts on, so no border need be cut.
+        description["framing"]["crop_pct"] = 1.0
+        self.image_size_ = description["framing"]["size"]
+        frozen = check_flag(self.freeze_backbone, "freeze_backbone")
+        return description | {"n_classes": len(self.classes_), "frozen": frozen}
+
+    def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
+        return _add_head(backbones.build_encoder(architecture), architecture)
+
+    def _first_module(self, train: Rows, seed: int) -> nn.Module:
+        encoder = backbones.build_encoder(self._architecture, self.backbone, self.pretrained)
+        return _add_head(encoder, self._architecture)
+
+    def _suggest_settings(self, n_rows: int, optimizer: str | None) -> dict[str, Any]:
+        return suggest_for_images(n_rows, self._architecture["frozen"], optimizer)
+
+    def _source_factory(
+        self, device: torch.device, reused: bool = False
+    ) -> Callable[[Any], Source]:
+        framing = self._architecture["framing"]
+        return partial(ImageSource, framing=framing, device=device, n_jobs=self.n_jobs)
+
+    def _make_augment(self) -> Augment | None:
+        return make_augment(self.augment)
+
+    def _contents_of(self, X: np.ndarray) -> Any:
+        if X.ndim == 4:
+            return X
+        return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in X]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.one_d_array = tags.input_tags.string = True
+        return tags
+
+
+def _add_head(encoder: ImageEncoder, architecture: dict[str, Any]) -> nn.Module:
+    """The names of the layers are part of the stored format."""
+    width = backbones.count_features(encoder, architecture["framing"]["size"])
+    if architecture["frozen"]:
+        encoder.freeze()
+    head = Float32Linear(width, architecture["n_classes"])
+    return nn.Sequential(OrderedDict(encoder=encoder, head=head))
