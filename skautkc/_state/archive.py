@@ -4,6 +4,7 @@ import json
 import math
 import os
 import uuid
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,21 @@ from scipy import sparse
 from skautkc._state.estimator import FORMAT_VERSION, check_format_version
 
 
+class UnstorableError(ValueError):
+    """A value that only pickle could store."""
+
+
 def write_archive(path: Path, kind: str, state: dict[str, Any]) -> None:
     """Replace `path` in one step: a reader, or a crash, finds the old file or the whole new one."""
     arrays: dict[str, np.ndarray] = {}
     tree = {name: _encode(value, name, arrays) for name, value in state.items()}
-    header = {"skautkc": kind, "format_version": str(FORMAT_VERSION), "state": json.dumps(tree)}
+    text = json.dumps(tree)
+    header = {
+        "skautkc": kind,
+        "format_version": str(FORMAT_VERSION),
+        "state": text,
+        "crc32": _checksum(text, arrays),
+    }
     content = safetensors.numpy.save(arrays, header)
     unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -38,6 +49,7 @@ def write_archive(path: Path, kind: str, state: dict[str, Any]) -> None:
 
 
 def read_archive(path: Path, kind: str) -> dict[str, Any]:
+    """The state that was written, with its "format_version"."""
     problem = f"{path} is not a skautkc {kind} file, or is truncated or damaged"
     with path.open("rb"):  # for Python's own errors about a missing file or a folder
         pass
@@ -48,12 +60,22 @@ def read_archive(path: Path, kind: str) -> dict[str, Any]:
                 raise ValueError(f"{problem}.")
             check_format_version(int(header["format_version"]))
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["crc32"] != _checksum(header["state"], arrays):
+            raise ValueError(f"{problem} (its checksum is wrong).")
     except (safetensors.SafetensorError, KeyError) as error:
         raise ValueError(f"{problem} ({error}).") from error
     try:
-        return {name: _decode(node, arrays) for name, node in json.loads(header["state"]).items()}
+        state = {name: _decode(node, arrays) for name, node in json.loads(header["state"]).items()}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{problem} ({error!r}).") from error
+    return state | {"format_version": int(header["format_version"])}
+
+
+def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].ravel().view(np.uint8).data, crc)
+    return str(crc)
 
 
 def _encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -84,12 +106,12 @@ def _encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiubUSMm":
         name = f"{len(arrays)}:{where}"
         if value.dtype.kind in "fiub":
-            arrays[name] = np.asarray(value, order="C")
+            arrays[name] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
             return {"array": name}
         # safetensors holds numbers only, so text and dates go in as their bytes.
         arrays[name] = value.ravel().view(np.uint8)
         return {"bytes": [name, value.dtype.str, list(value.shape)]}
-    raise ValueError(f"{where} is a {type(value).__name__}, which cannot be stored without pickle.")
+    raise UnstorableError(f"{where} is a {type(value).__name__}, which only pickle can store.")
 
 
 def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -50,8 +50,8 @@ class VersionedState(BaseEstimator):
         # to mean the behaviour from before it existed.
         signature = inspect.signature(type(self)).parameters
         defaults = {name: p.default for name, p in signature.items() if p.default is not p.empty}
-        vars(self).update(defaults | state["params"])
-        vars(self).update(self._import_attributes(dict(state["attributes"])))
+        self.__dict__.update(defaults | state["params"])
+        self.__dict__.update(self._import_attributes(dict(state["attributes"])))
 
 
 @contextmanager

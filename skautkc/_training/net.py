@@ -236,7 +236,7 @@ class Net(ClassifierMixin, NeuralNet):
             scaler.step(optimizer)
             scaler.update()
         else:
-            optimizer.step(evaluate)
+            optimizer.step(evaluate)  # type: ignore[arg-type]
         return evaluations[0]
 
     @torch.no_grad()

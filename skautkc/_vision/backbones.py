@@ -14,7 +14,7 @@ from skautkc._optional import needs_extra
 from skautkc._validation import check_count, check_flag, is_auto
 from skautkc._vision.encoder import ImageEncoder
 
-_IMAGENET_PREPROCESSING = {
+_IMAGENET_PREPROCESSING: dict[str, Any] = {
     "input_size": (3, 224, 224),
     "crop_pct": 0.875,
     "crop_mode": "center",
@@ -37,6 +37,7 @@ def describe_backbone(backbone: Any, image_size: Any, auto_limit: int | None) ->
     An `image_size` of "auto" is the backbone's own, or `auto_limit` if that is smaller and the
     backbone takes any size. "module" is the user's own module, or None for a timm name.
     """
+    options: dict[str, Any]
     if isinstance(backbone, nn.Module):
         name, options, config = None, {}, getattr(backbone, "pretrained_cfg", {})
     else:
@@ -67,11 +68,7 @@ def _look_up(name: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     if isinstance(name, str) and name.startswith(("hf-hub:", "hf_hub:")):
         config, architecture, options = timm.models.load_model_config_from_hf(name[7:])
         return architecture, dict(options), config
-    if not (isinstance(name, str) and timm.is_model(name)):
-        raise ValueError(
-            "backbone must be a torch module or the name of a timm model, such as "
-            f"'resnet18.a1_in1k' (see timm.list_pretrained()); got {name!r}."
-        )
+    _check_name(name)
     try:
         config = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -80,6 +77,14 @@ def _look_up(name: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     if config is None:
         return name, {}, {}
     return ".".join(filter(None, [config.architecture, config.tag])), {}, config.to_dict()
+
+
+def _check_name(name: Any) -> None:
+    if not (isinstance(name, str) and _timm().is_model(name)):
+        raise ValueError(
+            "backbone must be a torch module or the name of a timm model, such as "
+            f"'resnet18.a1_in1k' (see timm.list_pretrained()); got {name!r}."
+        )
 
 
 def build_encoder(
@@ -93,9 +98,13 @@ def build_encoder(
     elif check_flag(pretrained, "pretrained, if not a file,"):
         backbone = _create(name, description, pretrained=True)
     else:
-        backbone = _create(description["timm_name"], description)
+        # The description may come from a file, which must not make timm fetch or open anything.
+        _check_name(description["timm_name"])
+        backbone = _create(
+            description["timm_name"], description, pretrained=False, checkpoint_path=None
+        )
     encoder = ImageEncoder(backbone, description["mean"], description["std"])
-    return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return encoder.to(memory_format=torch.channels_last)
 
 
 def _create(name: str, description: dict[str, Any], **options: Any) -> nn.Module:

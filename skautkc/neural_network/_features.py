@@ -173,7 +173,7 @@ class AUTKCClassifier(NeuralClassifier):
             for name in _SHAPE_SETTINGS:
                 if not is_auto(getattr(self, name)):
                     raise ValueError(f"{name} has no effect on your own module. Leave it out.")
-        vars(self).update({f"{name}_": value for name, value in shape.items()})
+        self.__dict__.update({f"{name}_": value for name, value in shape.items()})
         self.standardize_ = standardize
         return shape | {
             "n_features": X.shape[1],

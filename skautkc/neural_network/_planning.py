@@ -64,7 +64,7 @@ def resolve_settings(estimator: Any, suggested: dict[str, Any]) -> dict[str, Any
     }
 
 
-def _own_defaults(optimizer: type, given: dict[str, Any]) -> dict[str, float]:
+def _own_defaults(optimizer: type, given: dict[str, Any]) -> dict[str, Any]:
     accepted = inspect.signature(optimizer).parameters
     defaults = {name: p.default for name, p in accepted.items() if isinstance(p.default, Real)}
     if is_auto(given["lr"]) and "lr" not in defaults:

@@ -1,0 +1,129 @@
+"""Spreads the workers of a stock scikit-learn search over GPUs."""
+
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import takewhile
+from pathlib import Path
+
+import filelock
+import joblib
+from joblib.externals.loky import get_reusable_executor
+
+from skautkc._validation import check_count
+
+__all__ = ["gpu_workers"]
+
+# In a worker, its slot's lock. The system frees it when the process ends, however that happens.
+_held_locks: list[filelock.BaseFileLock] = []
+
+
+@contextmanager
+def gpu_workers(
+    devices: Sequence[int | str] | None = None, workers_per_device: int = 1
+) -> Iterator[None]:
+    """Give each joblib worker process a GPU of its own, or a share of one.
+
+    Inside the block, a search that leaves `n_jobs` unset runs as many workers as there are
+    shares. Each sees only its GPU, which ``device="auto"`` then takes. Workers beyond that number
+    wait. The refit runs in this process, on the first of the GPUs. When the block ends, the
+    workers end too, and free their memory::
+
+        with gpu_workers():
+            search = GridSearchCV(AUTKCClassifier(), grid, scoring=scorer).fit(X, y)
+
+    Parameters
+    ----------
+    devices : list of int or str, default=None
+        None is every GPU that ``CUDA_VISIBLE_DEVICES`` allows. An integer counts among those, as
+        in ``"cuda:1"``. A string is an id as that variable writes it, such as a UUID.
+    workers_per_device : int, default=1
+        Small networks leave a GPU mostly idle, so several workers can share it.
+    """
+    import torch  # not at the top: a worker must choose its GPU before torch looks for one
+
+    per_device = check_count(workers_per_device, "workers_per_device")
+    n_found = torch.cuda.device_count()
+    visible = _visible_ids()
+    ids = _choose_ids(devices, visible, n_found)
+    own_numbers = {id_: n for n, id_ in enumerate(visible or map(str, range(n_found)))}
+    missing = [id_ for id_ in ids if own_numbers.get(id_, 0 if "-" in id_ else n_found) >= n_found]
+    if missing:
+        warnings.warn(
+            f"torch sees no GPU with the id {', '.join(missing)}. A worker that gets such an id "
+            "trains on the CPU.",
+            stacklevel=3,
+        )
+    slots = ids * per_device
+    with (
+        tempfile.TemporaryDirectory(prefix="skautkc-gpus-") as folder,
+        joblib.parallel_config(
+            "loky", n_jobs=len(slots), initializer=_claim_slot, initargs=(folder, slots)
+        ),
+        nullcontext() if missing else torch.cuda.device(own_numbers.get(ids[0], 0)),
+    ):
+        try:
+            yield
+        finally:
+            get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+
+
+def _visible_ids() -> list[str] | None:
+    """The ids in CUDA_VISIBLE_DEVICES, or None if it is unset. CUDA stops at an invalid one."""
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return None
+    ids = [id_.strip() for id_ in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
+    return list(takewhile(_is_id, ids))
+
+
+def _is_id(text: str) -> bool:
+    return text.isdecimal() or text.startswith(("GPU-", "MIG-"))
+
+
+def _choose_ids(
+    devices: Sequence[int | str] | None, visible: list[str] | None, n_found: int
+) -> list[str]:
+    if devices is None:
+        ids = [str(n) for n in range(n_found)] if visible is None else visible
+        if not ids:
+            raise ValueError(
+                "gpu_workers found no GPU. Check the driver and CUDA_VISIBLE_DEVICES, or search "
+                "on the CPU with n_jobs and without gpu_workers."
+            )
+        return ids
+    if isinstance(devices, str) or not isinstance(devices, Sequence) or not devices:
+        raise ValueError(f"devices must be a list of GPUs, such as [0, 1]; got {devices!r}.")
+    ids = [_id_of(device, visible) for device in devices]
+    if len(set(ids)) < len(ids):
+        raise ValueError("devices lists a GPU twice. To share GPUs, set workers_per_device.")
+    return ids
+
+
+def _id_of(device: int | str, visible: list[str] | None) -> str:
+    if isinstance(device, str) and _is_id(device):
+        id_ = device
+    else:
+        number = check_count(device, "A device, unless an id such as 'GPU-1f2e',", minimum=0)
+        id_ = str(number) if visible is None else "".join(visible[number : number + 1])
+    if visible is not None and id_ not in visible:
+        raise ValueError(
+            f"devices has {device!r}, but CUDA_VISIBLE_DEVICES allows only the {len(visible)} GPUs "
+            f"{visible}. An integer counts among them from 0."
+        )
+    return id_
+
+
+def _claim_slot(folder: str, slots: list[str]) -> None:
+    """Runs first in each new worker, and returns once the worker holds a slot."""
+    while Path(folder).is_dir():
+        for slot, id_ in enumerate(slots):
+            lock = filelock.FileLock(Path(folder, f"{slot}.lock"), thread_local=False)
+            with suppress(filelock.Timeout):
+                lock.acquire(blocking=False)
+                _held_locks.append(lock)
+                os.environ["CUDA_VISIBLE_DEVICES"] = id_
+                return
+        time.sleep(0.1)
