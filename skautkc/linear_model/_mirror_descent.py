@@ -383,7 +383,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         problem = Problem(X, labels, rates, self.intercept_scaling_, self.k_, geometry.ball)
         run = self._weights(), problem, draws, Shares(earlier_sum / step_sum, step / step_sum)
         with np.errstate(over="ignore", invalid="ignore"):  # The result is checked.
-            vars(self).update(extend_kernel(*run, kernel) if kernel else extend_linear(*run))
+            self.__dict__.update(extend_kernel(*run, kernel) if kernel else extend_linear(*run))
 
     def _start(self, X: Any, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         """Settle what depends on the data, and forget any earlier training."""
