@@ -51,8 +51,6 @@ def ensure_unpacked(archive: Archive, name: str, home: Path, download_if_missing
     _unpack(file, home)
     if not wanted.exists():
         raise OSError(f"{file} does not hold {name!r}.")
-    if must_download:
-        file.unlink(missing_ok=True)
     return wanted
 
 
@@ -68,7 +66,7 @@ def check_listed_images(listed: Sequence[str], present: Collection[str], folder:
 def incomplete_copy(folder: Path, problem: str) -> OSError:
     return OSError(
         f"The copy in {folder} is incomplete or damaged: {problem}. "
-        "Remove it to have it fetched again."
+        "Remove it to have it unpacked or fetched again."
     )
 
 

@@ -1,12 +1,10 @@
 """The one place that imports DuckDB."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from skautkc._optional import needs_extra
 from skautkc.datasets._columns import shorten
@@ -22,10 +20,15 @@ class Session:
     def rows(self, query: str, **parameters: Any) -> list[tuple[Any, ...]]:
         return self.connection.execute(query, parameters).fetchall()
 
-    def column(self, query: str, **parameters: Any) -> np.ndarray:
-        """The result's only column, masked where it is NULL."""
-        [values] = self.connection.execute(query, parameters).fetchnumpy().values()
-        return values
+    def columns(self, expressions: Sequence[str], source: str, **parameters: Any) -> list[Any]:
+        """An array for each expression, masked where it is NULL.
+
+        Keep to plain functions: on wide tables CASE, NULLIF, IN, list_contains and UNNEST are
+        many times slower.
+        """
+        named = ", ".join(f"{expression} AS e{i}" for i, expression in enumerate(expressions))
+        result = self.connection.execute(f"SELECT {named} FROM {source}", parameters)
+        return list(result.fetchnumpy().values())
 
 
 @contextmanager

@@ -32,22 +32,22 @@ class ParquetTable(Table):
         stored = session.rows("SELECT name FROM parquet_schema($file)", file=self._file)[1:]
         self.names = [column[0] for column in (stored if len(stored) == self.width else schema)]
 
-    def select(self, expression: str, **parameters: Any) -> np.ndarray:
+    def select_many(self, expressions: Sequence[str], **parameters: Any) -> list[np.ndarray]:
         aliases = ", ".join(f"c{position}" for position in range(self.width))
-        return self.session.column(
-            f"SELECT {expression} FROM {_READ} AS t({aliases})", file=self._file, **parameters
-        )
+        source = f"{_READ} AS t({aliases})"
+        return self.session.columns(expressions, source, file=self._file, **parameters)
 
-    def numbers(self, positions: Sequence[int]) -> np.ndarray:
+    def numbers(self, positions: Sequence[int]) -> list[np.ndarray]:
         single_precision = all(self._types[position] == "FLOAT" for position in positions)
         dtype = "FLOAT" if single_precision else "DOUBLE"
-        cells = [
-            f"coalesce(c{position}::{dtype}, 'nan')"
-            if self._types[position] in _NUMERIC_TYPES
-            else f"CASE WHEN c{position} IS NULL THEN 'nan'::{dtype} END"
-            for position in positions
-        ]
-        return self.select(f"unnest([{', '.join(cells)}])")
+        return self.select_many(
+            [
+                f"coalesce(c{position}::{dtype}, 'nan')"
+                if self._types[position] in _NUMERIC_TYPES
+                else f"CASE WHEN c{position} IS NULL THEN 'nan'::{dtype} END"
+                for position in positions
+            ]
+        )
 
     def advise_on(self, cell: str) -> str:
         return "The column's stored type is not numeric. Convert it, or leave it out with drop=."

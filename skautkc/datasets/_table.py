@@ -24,16 +24,19 @@ class Table(ABC):
         self.session, self.path = session, session.path
 
     @abstractmethod
-    def select(self, expression: str, **parameters: Any) -> np.ndarray:
-        """The value of an SQL expression in each row of data."""
+    def select_many(self, expressions: Sequence[str], **parameters: Any) -> list[np.ndarray]:
+        """The value of each SQL expression in each row of data."""
 
     @abstractmethod
-    def numbers(self, positions: Sequence[int]) -> np.ndarray:
-        """These columns' cells, row by row: NaN where empty, and masked where not a number."""
+    def numbers(self, positions: Sequence[int]) -> list[np.ndarray]:
+        """These columns: NaN where empty, and masked where not a number."""
 
     @abstractmethod
     def advise_on(self, cell: str) -> str:
         """What to do about a feature's cell that is not a number."""
+
+    def select(self, expression: str) -> np.ndarray:
+        return self.select_many([expression])[0]
 
     def finder(self) -> ColumnFinder:
         return ColumnFinder(self.path, self.width, self.names)
@@ -42,17 +45,22 @@ class Table(ABC):
         return f"row {row + 1}"
 
     def read_features(self, positions: Sequence[int]) -> np.ndarray:
-        cells = self.numbers(positions).reshape(-1, len(positions))
-        if not len(cells):
+        columns = self.numbers(positions)
+        if not len(columns[0]):
             raise ValueError(f"{self.path} has no rows of data.")
-        if np.ma.is_masked(cells):
-            row, index = divmod(int(np.ma.getmaskarray(cells).argmax()), len(positions))
-            cell = self.select(f"c{positions[index]}::VARCHAR")[row]
+        first_faults = [
+            (int(np.ma.getmaskarray(column).argmax()), position)
+            for position, column in zip(positions, columns, strict=True)
+            if np.ma.is_masked(column)
+        ]
+        if first_faults:
+            row, position = min(first_faults)
+            cell = self.select(f"c{position}::VARCHAR")[row]
             raise ValueError(
-                f"{self._locate(row, positions[index])}: {shorten(cell)!r} is not a number. "
+                f"{self._locate(row, position)}: {shorten(cell)!r} is not a number. "
                 f"{self.advise_on(cell)}"
             )
-        return np.ma.getdata(cells)
+        return np.stack([np.ma.getdata(column) for column in columns], axis=1)
 
     def read_labels(self, position: int) -> np.ndarray:
         labels = self.select(f"c{position}")

@@ -79,22 +79,39 @@ class TextTable(Table):
             )
         return ColumnFinder(self.path, self.width, self.names, advice)
 
-    def select(self, expression: str, **parameters: Any) -> np.ndarray:
-        return self._column(f"SELECT {expression} FROM {self._data()}", **parameters)
-
-    def numbers(self, positions: Sequence[int]) -> np.ndarray:
-        cells = ", ".join(map(self._cell_as_digits, positions))
-        return self._column(
-            f"SELECT {self._number()} FROM (SELECT unnest([{cells}]) AS cell FROM {self._data()})",
-            empty=self._empty_cells,
+    def select_many(self, expressions: Sequence[str], **parameters: Any) -> list[np.ndarray]:
+        source = f"(FROM {self._source()} OFFSET {int(bool(self.names))})"
+        return self.session.columns(
+            expressions, source, file=self._copy, delim=self.delimiter, **parameters
         )
+
+    def numbers(self, positions: Sequence[int]) -> list[np.ndarray]:
+        columns = self.select_many([self._column_as_numbers(position) for position in positions])
+        # Any column may hold na_values, because they can be numbers, such as -999.
+        unsettled = [
+            index
+            for index, column in enumerate(columns)
+            if self.options.na_values or np.ma.is_masked(column)
+        ]
+        if unsettled:
+            lookups = [
+                f"list_position($empty, trim(coalesce(c{positions[index]}, '')))"
+                for index in unsettled
+            ]
+            results = self.select_many(lookups, empty=self._empty_cells)
+            for index, found in zip(unsettled, results, strict=True):
+                columns[index] = np.ma.where(np.ma.getmaskarray(found), columns[index], np.nan)
+        return columns
 
     def are_numbers(self, cells: Sequence[str]) -> np.ndarray:
         """Whether each cell could be a feature's value. An empty one could."""
-        numbers = self.session.column(
-            f"SELECT {self._number()} FROM unnest($cells::VARCHAR[]) AS t(cell)",
-            cells=["1" if cell.lower() in _FLAGS else cell for cell in cells],
-            empty=self._empty_cells,
+        [numbers] = self.session.columns(
+            [self._as_number("cell")],
+            "unnest($cells::VARCHAR[]) AS t(cell)",
+            cells=[
+                "0" if cell in self._empty_cells or cell.lower() in _FLAGS else cell
+                for cell in map(str.strip, cells)
+            ],
         )
         return ~np.ma.getmaskarray(numbers)
 
@@ -152,35 +169,22 @@ class TextTable(Table):
             + (", allow_quoted_nulls = false) WHERE c0 IS NOT NULL)" if self.width == 1 else "))")
         )
 
-    def _data(self) -> str:
-        return f"(FROM {self._source()} OFFSET {int(bool(self.names))})"
+    def _column_as_numbers(self, position: int) -> str:
+        """A column of True and False, as pandas writes it, becomes 1 and 0."""
+        seen = {row[position] for row in self.head}.difference(self._empty_cells)
+        if seen and all(cell.lower() in _FLAGS for cell in seen):
+            return f"TRY_CAST(trim(c{position}) AS BOOLEAN)::DOUBLE"
+        return self._as_number(f"coalesce(c{position}, 'nan')")
 
-    def _cell_as_digits(self, position: int) -> str:
-        """SQL for a cell. A column of True and False, as pandas writes it, becomes 1 and 0."""
-        seen = {row[position].lower() for row in self.head} - {""}
-        if not seen or not seen.issubset(_FLAGS):
-            return f"c{position}"
-        return (
-            f"CASE lower(trim(c{position})) WHEN 'true' THEN '1' WHEN 'false' THEN '0' "
-            f"ELSE c{position} END"
-        )
-
-    def _number(self) -> str:
-        """SQL for the value of `cell`: NaN if it is empty, and NULL if it is not a number."""
-        digits = "cell" if self.options.decimal == "." else "translate(cell, ',.', '.,')"
+    def _as_number(self, cell: str) -> str:
+        """SQL for a cell's value, which is NULL if it is not a number."""
         # DuckDB alone would read the identifier 3_12 as 312.
-        number = f"CASE WHEN NOT contains(cell, '_') THEN TRY_CAST({digits} AS DOUBLE) END"
-        nan = "CASE WHEN cell IS NULL OR list_contains($empty, trim(cell)) THEN 'nan'::DOUBLE END"
-        # Trying the number first is faster, but na_values may be numbers, such as -999.
-        return (
-            f"coalesce({nan}, {number})" if self.options.na_values else f"coalesce({number}, {nan})"
-        )
+        if self.options.decimal == ",":
+            return f"TRY_CAST(translate({cell}, ',._', '.??') AS DOUBLE)"
+        return f"TRY_CAST(replace({cell}, '_', '?') AS DOUBLE)"
 
     def _rows(self, query: str) -> list[tuple[Any, ...]]:
         return self.session.rows(query, file=self._copy, delim=self.delimiter)
-
-    def _column(self, query: str, **parameters: Any) -> np.ndarray:
-        return self.session.column(query, file=self._copy, delim=self.delimiter, **parameters)
 
 
 @contextmanager

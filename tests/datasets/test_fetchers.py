@@ -83,8 +83,9 @@ def test_cifar100_is_downloaded_once_and_then_read_offline(site, tmp_path, order
     train = fetch_cifar100(data_home=tmp_path)
     assert_array_equal(train.data, IMAGES[:3], strict=True)
     assert train.target_names[train.target].tolist() == ["bee", "apple", "bee"]
-    assert [entry.name for entry in tmp_path.iterdir()] == ["cifar-100-python"]
+    assert {entry.name for entry in tmp_path.iterdir()} == {"cifar-100-python", CIFAR100}
 
+    (tmp_path / CIFAR100).unlink()
     site.requests.clear()
     test = fetch_cifar100(data_home=tmp_path, split="test", labels="coarse")
     assert_array_equal(test.data, IMAGES[3:])

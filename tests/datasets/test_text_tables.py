@@ -49,6 +49,7 @@ SAVED_AS = {
     "mixed line endings": lambda text: text.replace("\n", "\r\n", 2),
     "no last newline": lambda text: text.rstrip(),
     "quotes": quote_all,
+    "spaces in an empty cell": lambda text: text.replace(",,", ",   ,"),
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n"),
     "rows of spaces": lambda text: text.replace("\n", "\n  \n", 2),
     "rows of separators": lambda text: text.replace("\n", "\n,,\n", 2) + '"","",""\n',
