@@ -74,6 +74,8 @@ class Net(ClassifierMixin, NeuralNet):
         """Run the plan's epochs, from wherever the history stands."""
         plan = self.plan
         epoch_data = {"dataset_train": train, "dataset_valid": valid}
+        if any(rows.weights is not None for rows in (train, valid) if rows is not None):
+            self.criterion_.reduction = "none"  # torch's way to ask for a loss for each row
         # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
         forward = torch.compile(self.module_) if plan.compile else self.module_
         with (

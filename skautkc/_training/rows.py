@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from skorch.dataset import Dataset
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from skautkc._devices import send
 from skautkc._training.sources import Source
@@ -36,14 +36,15 @@ class Rows(Dataset):
         return len(self.positions)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        return self.source.X[self.positions[index]], self.codes[self.positions[index]]
+        [inputs] = self.source.read(self.positions[[index]], [1])
+        return inputs[0] if isinstance(inputs, Tensor) else inputs, self.y[index]
 
     # skorch's scoring callbacks read X and y when they do not cache predictions.
     @cached_property
     def X(self) -> Any:
         return self.source.X[self.positions]
 
-    @property
+    @cached_property
     def y(self) -> np.ndarray:
         return self.codes[self.positions]
 

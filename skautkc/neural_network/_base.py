@@ -127,7 +127,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     def net_(self) -> NeuralNet:
         """The skorch net around `module_`. Its classes are positions in `classes_`."""
         check_is_fitted(self)
-        if "_net" not in vars(self):
+        if "_net" not in vars(self) or self._net.device != resolve_device(self.device):
             self._net = _fitting.rebuild_net(self)
         return self._net
 

@@ -1,0 +1,68 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from skorch import callbacks as stock
+
+from skautkc import make_autkc_scorer
+
+
+@pytest.mark.parametrize("use_caching", [True, False])
+def test_epoch_scoring_takes_our_scorer(small, blobs, use_caching):
+    X, y = blobs
+    scoring = stock.EpochScoring(
+        make_autkc_scorer(k=5), name="mine", lower_is_better=False, use_caching=use_caching
+    )
+    model = small(callbacks=[scoring]).fit(X, y, X_val=X[:77], y_val=y[:77])
+    mine, ours = ([row[name] for row in model.history_] for name in ("mine", "valid_autkc"))
+    assert mine == pytest.approx(ours)
+
+
+@pytest.mark.parametrize("use_caching", [True, False])
+def test_epoch_scoring_on_shuffled_training_rows(small, blobs, use_caching):
+    scoring = stock.EpochScoring("accuracy", on_train=True, use_caching=use_caching)
+    assert small(callbacks=[("acc", scoring)]).fit(*blobs).history_[-1]["accuracy"] > 0.8
+
+
+def test_early_stopping_stops_but_not_in_the_warm_up(small, blobs):
+    stopper = stock.EarlyStopping("train_loss", patience=2, threshold=0.9)
+    model = small(callbacks=[stopper], cross_entropy_epochs=5, max_epochs=30).fit(*blobs)
+    assert model.n_iter_ == 5 + 1 + 2
+
+
+def test_gradient_clipping_limits_the_steps(small, blobs):
+    def moved(**params):
+        model = small(hidden_layer_sizes=(), optimizer="sgd", **params).fit(*blobs)
+        return np.abs(model.decision_function(blobs[0])).max()
+
+    assert moved(callbacks=[stock.GradientNormClipping(1e-4)]) < moved() / 100
+
+
+def test_a_scheduler_sets_the_rate_and_leaves_no_tensor_behind(small, blobs):
+    scheduler = stock.LRScheduler(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5)
+    model = small(callbacks=[scheduler], lr_schedule="constant").fit(*blobs)
+    assert [row["lr"] for row in model.history_] == pytest.approx(0.03 * 0.5 ** np.arange(6))
+    assert b"_rebuild_tensor" not in pickle.dumps(model)
+
+
+def test_a_freezer_keeps_a_layer_as_it_was(small, blobs):
+    model = small(hidden_layer_sizes=(), callbacks=[stock.Freezer("head.bias")]).fit(*blobs)
+    assert not model.module_.head.bias.any()
+    assert model.module_.head.weight.any()
+
+
+@pytest.mark.parametrize(
+    ("callback", "remedy"),
+    [
+        (stock.LRScheduler(), "lr_schedule='constant'"),
+        (stock.EarlyStopping(), "early_stopping=True"),
+        (stock.EpochScoring("accuracy"), "early_stopping=True"),
+        (stock.Checkpoint(), "checkpoint_dir"),
+        (stock.PrintLog(), "verbose=True"),
+        (print, "not a skorch"),
+    ],
+)
+def test_a_callback_that_cannot_work_names_the_setting_to_use(small, blobs, callback, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        small(callbacks=[callback]).fit(*blobs)
