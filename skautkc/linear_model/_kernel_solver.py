@@ -63,7 +63,8 @@ def solve_kernel(
         support[slots[supporting] - n_old] = supporting
         if kept is not None:
             moved = added.any(axis=0)
-            kept *= factors[:, None]
+            folded = factors != 1
+            kept[folded] *= factors[folded, None]
             kept += constant**2 * added.sum(axis=1, keepdims=True)
             add_kernel_scores(kept, kernel, added[:, moved], X, rows[moved], X, every_row)
     run = finish(scalars, vectors[:, :n_slots].copy(), offsets[:, :n_slots].copy())

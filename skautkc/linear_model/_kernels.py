@@ -21,9 +21,16 @@ Kernel = dict[str, Any]
 
 
 def kernel_matrix(kernel: Kernel, A: Any, B: Any) -> np.ndarray:
+    if kernel["metric"] == "laplacian":
+        A, B = _with_short_indices(A), _with_short_indices(B)
     # The estimator has checked its input once; checking each tile again takes much of the time.
     with config_context(assume_finite=True, skip_parameter_validation=True):
         return pairwise_kernels(A, B, filter_params=True, **kernel)
+
+
+def _with_short_indices(A: Any) -> Any:
+    """scikit-learn's sparse Manhattan distance needs 32-bit indices, which csr_matrix prefers."""
+    return sparse.csr_matrix((A.data, A.indices, A.indptr), A.shape) if sparse.issparse(A) else A
 
 
 def add_kernel_scores(

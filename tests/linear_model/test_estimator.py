@@ -128,6 +128,16 @@ def test_the_container_does_not_matter(blobs, convert, kernel):
     np.testing.assert_allclose(scores_after_fit(convert(X), y, **params), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("kernel", [None, "linear", "poly", "rbf", "laplacian", "cosine"])
+def test_sparse_rows_with_long_indices_mix_with_dense_ones(blobs, kernel):
+    X, y = blobs[0].clip(0), blobs[1]
+    rows = sparse.csr_array(X)
+    rows.indices, rows.indptr = rows.indices.astype(np.int64), rows.indptr.astype(np.int64)
+    model = seeded(kernel=kernel, max_epochs=2)
+    expected = model.fit(X, y).decision_function(rows)
+    np.testing.assert_allclose(model.fit(rows, y).decision_function(X), expected, atol=1e-8)
+
+
 @linear_and_kernel
 def test_rows_of_weight_zero_are_left_out(blobs, kernel):
     X, y = blobs
