@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from skautkc._devices import autocast, borrowed_global_generator, seed_global_generator
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows, batch_sizes
+from skautkc._training.small_convolutions import guard_small_convolutions
 from skautkc._training.sources import Source
 
 _BATCH_HOOKS = ("on_batch_begin", "on_grad_computed", "on_batch_end")
@@ -79,7 +80,8 @@ class Net(ClassifierMixin, NeuralNet):
         # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
         forward = torch.compile(self.module_) if plan.compile else self.module_
         with (
-            borrowed_global_generator(self.device) if plan.uses_global_generator else nullcontext()
+            borrowed_global_generator(self.device) if plan.uses_global_generator else nullcontext(),
+            guard_small_convolutions(self.module_, self.device, plan.precision),
         ):
             self._seed_epoch(-1)
             self.notify("on_train_begin", X=train.source.X, y=train.codes)

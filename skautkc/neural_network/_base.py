@@ -181,6 +181,9 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """Whether the network may draw from torch's global generator."""
         return True
 
+    def _adamw_options(self, lr: float) -> dict[str, float]:
+        return {}
+
     def _prediction_batch_size(self) -> int:
         return self.batch_size_
 

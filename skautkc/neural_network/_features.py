@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,13 @@ from skautkc._training.rows import Rows
 from skautkc._training.sources import Source, feature_source
 from skautkc._validation import as_array, check_count, check_flag, check_number, is_auto
 from skautkc.neural_network._base import NeuralClassifier
-from skautkc.neural_network._defaults import suggest_for_features, suggest_network
+from skautkc.neural_network._defaults import (
+    suggest_adamw_options,
+    suggest_for_features,
+    suggest_network,
+)
 from skautkc.neural_network._docs import with_shared_docs
-from skautkc.neural_network._matrix import check_finite, mean_and_scale
+from skautkc.neural_network._matrix import check_finite, mean_and_scale, typical_row_norm
 from skautkc.neural_network._mlp import build_network
 from skautkc.neural_network._nested_params import options_of
 
@@ -163,11 +166,12 @@ class AUTKCClassifier(NeuralClassifier):
         if not is_auto(self.standardize):
             standardize = check_flag(self.standardize, "standardize, unless 'auto',")
         sparse_input = is_sparse and not standardize and self.module is None
+        row_norm = typical_row_norm(X) if sparse_input and previous is None else None
         module_params = options_of(self, "module")
         if module_params and (self.module is None or isinstance(self.module, nn.Module)):
             raise ValueError("module_params has no effect unless module is a class or a function.")
         if self.module is None:
-            shape = self._resolve_shape(previous or suggest_network(X.shape[1], is_sparse))
+            shape = self._resolve_shape(X, previous)
         else:
             shape = dict.fromkeys(_SHAPE_SETTINGS)
             for name in _SHAPE_SETTINGS:
@@ -180,18 +184,26 @@ class AUTKCClassifier(NeuralClassifier):
             "n_classes": n_classes,
             "standardize": standardize,
             "sparse_input": previous["sparse_input"] if previous else sparse_input,
+            "sparse_row_norm": previous["sparse_row_norm"] if previous else row_norm,
             "module": self.module,
             "module_params": module_params,
         }
 
-    def _resolve_shape(self, suggested: dict[str, Any]) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in _SHAPE_SETTINGS}
-        shape = {name: suggested[name] if is_auto(v) else v for name, v in given.items()}
-        sizes = shape.pop("hidden_layer_sizes")
-        sizes = [sizes] if isinstance(sizes, Integral | str) or not np.iterable(sizes) else sizes
-        hidden = tuple(check_count(size, "Each of hidden_layer_sizes") for size in sizes)
-        rates = {name: check_number(p, name, at_least=0, below=1) for name, p in shape.items()}
-        return {"hidden_layer_sizes": hidden, **rates}
+    def _resolve_shape(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
+        sizes, hidden = self.hidden_layer_sizes, None
+        if not is_auto(sizes):
+            listed = sizes if np.iterable(sizes) and not isinstance(sizes, str) else [sizes]
+            hidden = tuple(check_count(size, "Each of hidden_layer_sizes") for size in listed)
+        if previous and previous["module"] is not None:
+            previous = None  # the weights will be refused
+        suggested = previous or suggest_network(X.shape[1], sparse.issparse(X), hidden)
+        shape = {
+            "hidden_layer_sizes": suggested["hidden_layer_sizes"] if hidden is None else hidden
+        }
+        for name in ("dropout", "input_dropout"):
+            rate = suggested[name] if is_auto(getattr(self, name)) else getattr(self, name)
+            shape[name] = check_number(rate, name, at_least=0, below=1)
+        return shape
 
     def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
         return build_network(architecture)
@@ -206,6 +218,9 @@ class AUTKCClassifier(NeuralClassifier):
 
     def _suggest_settings(self, n_rows: int, optimizer: str | None) -> dict[str, Any]:
         return suggest_for_features(n_rows, self._architecture, optimizer)
+
+    def _adamw_options(self, lr: float) -> dict[str, float]:
+        return suggest_adamw_options(self._architecture, lr)
 
     def _source_factory(
         self, device: torch.device, reused: bool = False

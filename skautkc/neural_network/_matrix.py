@@ -30,6 +30,13 @@ def check_finite(X: Any) -> None:
         )
 
 
+def typical_row_norm(X: Any) -> float:
+    """The root mean square of a CSR matrix's row lengths, to the nearest power of two."""
+    squares = (np.square(X.data[block], dtype=float).sum() for block in _blocks(X.nnz, 1))
+    mean_square = sum(squares) / X.shape[0]
+    return 2.0 ** round(np.log2(mean_square) / 2) if 0 < mean_square < np.inf else 1.0
+
+
 def mean_and_scale(
     X: Any, positions: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -133,6 +133,8 @@ def _make_criterion(estimator: Any, settings: dict[str, Any]) -> nn.Module:
 def _optimizer_factory(estimator: Any, settings: dict[str, Any]) -> Callable:
     name, options = optimizer_name(estimator.optimizer), options_of(estimator, "optimizer")
     kind, defaults = (estimator.optimizer, {}) if name is None else _OPTIMIZERS[name]
+    if name == "adamw":
+        defaults = defaults | estimator._adamw_options(settings["lr"])
     options = defaults | options | {"lr": settings["lr"]}
     if name == "sgd":
         options.setdefault("nesterov", options["momentum"] != 0 and not options.get("dampening"))
