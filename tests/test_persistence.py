@@ -1,0 +1,172 @@
+import errno
+import os
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+import torch
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from skorch.callbacks import EpochTimer
+
+from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, MirrorDescentClassifier
+from skautkc._state.archive import read_archive, write_archive
+from skautkc.persistence import load_model, save_model
+from tests.networks import UsersNet, tiny_backbone
+
+IMAGES = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
+
+
+def network(**params):
+    return AUTKCClassifier(**{"max_epochs": 2, "random_state": 0} | params)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        network(hidden_layer_sizes=[4], loss_params={"rivals_only": True}, class_weight={}),
+        MirrorDescentClassifier(max_epochs=2),
+        MirrorDescentClassifier(max_epochs=2, kernel="rbf"),
+    ],
+)
+@pytest.mark.parametrize(
+    "container", [lambda X: pd.DataFrame(X, columns=list("abcdefg$")), sparse.csr_array]
+)
+@pytest.mark.parametrize(
+    "names",
+    [np.arange(6, dtype=np.uint16), np.array(list("abcdeé")), np.array(list("123456"), object)],
+)
+def test_everything_comes_back(model, container, names, blobs, path):
+    X = container(blobs[0])
+    save_model(model.fit(X, names[blobs[1]]), path)
+    loaded = load_model(path)
+    assert loaded.get_params() == model.get_params()
+    np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    np.testing.assert_equal(
+        loaded.__getstate__()["attributes"].keys(), model.__getstate__()["attributes"].keys()
+    )
+    np.testing.assert_equal(*(getattr(m, "feature_names_in_", None) for m in (loaded, model)))
+
+
+@pytest.mark.parametrize("model", [network(), MirrorDescentClassifier(random_state=0)])
+def test_a_stream_goes_on_after_loading(model, blobs, path):
+    save_model(model.partial_fit(*blobs, classes=range(6)), path)
+    np.testing.assert_array_equal(
+        load_model(path).partial_fit(*blobs).decision_function(blobs[0]),
+        model.partial_fit(*blobs).decision_function(blobs[0]),
+    )
+
+
+def test_the_device_is_chosen_at_loading(blobs, path):
+    model = network().fit(*blobs)
+    save_model(model.set_params(device=torch.device("cuda:7")), path)
+    assert load_model(path).device == "auto"
+    assert len(load_model(path, device="cpu").predict(blobs[0])) == 240
+
+
+@pytest.mark.parametrize("make_module", [lambda: UsersNet, UsersNet])
+def test_the_users_module_is_supplied_again(make_module, blobs, path):
+    model = network(module=make_module()).fit(*blobs)
+    save_model(model, path)
+    loaded = load_model(path, module=make_module())
+    np.testing.assert_array_equal(loaded.predict_proba(blobs[0]), model.predict_proba(blobs[0]))
+    assert model.module is not None
+    with pytest.raises(ValueError, match="Pass the module again"):
+        load_model(path)
+    with pytest.raises(ValueError, match="weights do not fit"):
+        load_model(path, module=UsersNet(width=3))
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [(BackboneFeatures, "transform"), (AUTKCImageClassifier, "predict_proba")]
+)
+def test_the_users_backbone_is_supplied_again(kind, method, path):
+    model = kind(tiny_backbone(), image_size=8).fit(IMAGES, list("abcabc"))
+    save_model(model, path)
+    loaded = load_model(path, module=tiny_backbone())
+    np.testing.assert_array_equal(getattr(loaded, method)(IMAGES), getattr(model, method)(IMAGES))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"callbacks": [EpochTimer()]},
+        {"loss": torch.nn.CrossEntropyLoss()},
+        {"optimizer": torch.optim.Adam},
+    ],
+)
+def test_code_in_a_parameter_is_refused_by_name(params, blobs, path):
+    [name] = params
+    model = network(**params).fit(*blobs)
+    with pytest.raises(ValueError, match=rf"params\.{name}.*set_params"):
+        save_model(model, path)
+    assert not path.exists()
+    save_model(model.set_params(**{name: network().get_params()[name]}), path)
+
+
+def test_other_estimators_are_refused_with_a_recipe(blobs, path):
+    search = GridSearchCV(make_pipeline(StandardScaler(), network()), {}, cv=2).fit(*blobs)
+    with pytest.raises(
+        ValueError, match=r"save_model\(model.best_estimator_\[-1\], path\).*joblib"
+    ):
+        save_model(search, path)
+    with pytest.raises(ValueError, match="joblib"):
+        save_model(type("Subclass", (AUTKCClassifier,), {})(), path)
+    with pytest.raises(NotFittedError):
+        save_model(network(), path)
+
+
+def test_a_failed_save_keeps_the_old_file(blobs, path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="No space left"):
+        save_model(network().fit(*blobs), path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: b"",
+        lambda data: data[:100],
+        lambda data: data[:-1],
+        lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+        lambda data: pickle.dumps(network()),
+        lambda data: safetensors.numpy.save({"weight": np.ones(2)}),
+    ],
+)
+def test_a_damaged_or_foreign_file(spoil, blobs, path):
+    save_model(network().fit(*blobs), path)
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(ValueError, match="not a skautkc model file, or is truncated or damaged"):
+        load_model(path)
+
+
+def test_a_newer_file(blobs, path):
+    save_model(network().fit(*blobs), path)
+    path.write_bytes(path.read_bytes().replace(b'"format_version":"1"', b'"format_version":"9"'))
+    with pytest.raises(ValueError, match=r"version 9.*Upgrade"):
+        load_model(path)
+
+
+def test_a_file_cannot_make_timm_look_elsewhere(path, tmp_path):
+    save_model(BackboneFeatures("test_resnet", pretrained=False, image_size=8).fit(), path)
+    content = read_archive(path, "model")
+    content["attributes"]["_architecture"]["timm_name"] = f"local-dir:{tmp_path}"
+    write_archive(path, "model", content)
+    with pytest.raises(ValueError, match="name of a timm model"):
+        load_model(path)
