@@ -54,7 +54,7 @@ def save_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
     params, attributes = state["params"], state["attributes"]
     attributes.pop("_metadata_request", None)  # routing belongs to the Pipeline, not the model
     if "device" in params:
-        params["device"] = str(params["device"])
+        params["device"] = "auto"
     needs_module = attributes.get("_architecture", {}).get("module") is not None
     if needs_module:
         params[module_parameter] = None
@@ -101,7 +101,7 @@ def load_model(path: str | os.PathLike[str], *, module: Any = None, device: Any 
         Your own `module` or `backbone`, if the model was fitted with one. Its weights do not
         matter, and an instance is not changed.
     device : str or torch.device, default="auto"
-        Replaces the stored `device`. `MirrorDescentClassifier` has none.
+        The file does not name one. `MirrorDescentClassifier` ignores it.
 
     Returns
     -------
@@ -123,9 +123,7 @@ def load_model(path: str | os.PathLike[str], *, module: Any = None, device: Any 
             raise ValueError(f"{path} was not fitted with a module of yours. Leave module out.")
         params[module_parameter] = attributes["_architecture"]["module"] = module
     estimator = getattr(import_module(home), content["class"])()
-    if "device" in params:
-        params["device"] = device
     estimator.__setstate__(
         {"format_version": content["format_version"], "params": params, "attributes": attributes}
     )
-    return estimator
+    return estimator.set_params(device=device) if "device" in params else estimator

@@ -22,7 +22,7 @@ def suggest_network(n_features: int, is_sparse: bool, hidden: Any) -> dict[str, 
     if hidden is None:
         hidden = layers if n_features * layers[0] <= _MAX_FIRST_LAYER_WEIGHTS else ()
     if not hidden:
-        dropout = input_dropout = 0.0
+        dropout, input_dropout = 0.0, (input_dropout / 2 if is_sparse else 0.0)
     return {"hidden_layer_sizes": hidden, "dropout": dropout, "input_dropout": input_dropout}
 
 
@@ -35,7 +35,7 @@ def suggest_for_features(
         is_wide = architecture["n_features"] >= _MANY_FEATURES
         adamw, sgd = ((3e-3, 0.3) if is_wide else (1e-2, 0.05)), (0.1, 1e-4)
     elif is_linear:
-        n_steps, smoothing = 400, 0.0
+        n_steps, smoothing = 400, 0.1
         adamw, sgd = (1 / norm, 3e-3 * norm), (30 / norm**2, 3e-6 * norm**2)
     else:
         n_steps, smoothing = 1000, 0.0
@@ -71,7 +71,7 @@ def suggest_for_images(n_images: int, is_frozen: bool, optimizer: str | None) ->
         lr, weight_decay = (1e-2 if is_frozen else 2e-3 * math.sqrt(batch_size / 128)), 0.05
     return {
         "batch_size": batch_size,
-        "max_epochs": 10,
+        "max_epochs": min(20, max(5, round(2000 / math.ceil(n_images / batch_size)))),
         "lr": lr,
         "weight_decay": weight_decay,
         "label_smoothing": 0.1,
