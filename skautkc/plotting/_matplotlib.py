@@ -58,17 +58,21 @@ def literal(label: object, width: int = 60) -> str:
 
 def literal_within(label: object, inches: float, font_size: float) -> str:
     """Like `literal`, shortened until it is no wider than `inches`."""
-    from matplotlib.font_manager import FontProperties
-    from matplotlib.textpath import TextToPath
-
     n_chars = min(len(printable(label)), 200)
     while True:
         text = literal(label, n_chars)
-        font = FontProperties(family=font_families([text]), size=font_size)
-        width = TextToPath().get_text_width_height_descent(text, font, ismath=False)[0] / 72
+        width = text_inches(text, font_size)
         if width <= inches or n_chars <= 6:
             return text
         n_chars = max(int(n_chars * inches / width), 6)
+
+
+def text_inches(text: str, font_size: float | str) -> float:
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import TextToPath
+
+    font = FontProperties(family=font_families([text]), size=font_size)
+    return TextToPath().get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
 def font_families(texts: Iterable[str]) -> list[str]:

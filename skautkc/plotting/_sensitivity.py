@@ -167,10 +167,10 @@ class SensitivityDisplay:
         ticks = places[:: math.ceil(len(places) / _MOST_TICK_LABELS)]
         values = (self.param_values[tick] for tick in ticks)
         texts = [mpl.literal(f"{v:.4g}" if isinstance(v, float) else v, 30) for v in values]
-        # About eight characters fit in an inch, with room between the labels.
-        crowded = len(texts) * max(map(len, texts)) > 8 * ax.bbox.width / ax.figure.dpi
+        font_size = mpl.pyplot().rcParams["xtick.labelsize"]
+        widest = max(mpl.text_inches(text, font_size) for text in texts)
         style: dict[str, Any] = {"fontfamily": mpl.font_families(texts)}
-        if crowded:
+        if 1.15 * widest * len(texts) > ax.bbox.width / ax.figure.dpi:
             style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         ax.set_xticks(ticks, texts, **style)
         ax.set(

@@ -1,7 +1,11 @@
 import matplotlib.pyplot as plt
 import pytest
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from skautkc import AUTKCClassifier
 from skautkc.plotting import HistoryDisplay
 
 
@@ -50,6 +54,17 @@ def test_panels_stay_in_the_given_subplot(render):
     display = HistoryDisplay(history=history(5, 15)).plot(right)
     render(figure)
     assert all(ax.bbox.x0 > left.bbox.x1 for ax in display.axes_.values())
+
+
+def test_history_is_found_inside_a_search_over_a_pipeline(blobs, render):
+    model = AUTKCClassifier(max_epochs=4, cross_entropy_epochs=1, early_stopping=True)
+    pipeline = make_pipeline(StandardScaler(), model.set_params(hidden_layer_sizes=()))
+    search = GridSearchCV(pipeline, {}, cv=2).fit(*blobs)
+    display = HistoryDisplay.from_estimator(search)
+    rows = search.best_estimator_[-1].history_
+    assert display.train_loss.tolist() == [row["train_loss"] for row in rows]
+    assert display.warmup_end == 1
+    assert "Validation" in render(display.figure_)
 
 
 def test_bad_input(blobs):

@@ -64,6 +64,13 @@ def test_values_of_a_random_search_do_not_overlap(render, n_values):
     assert render(display.figure_)[0] == f"{min(values):.4g}"
 
 
+@pytest.mark.parametrize(("letter", "rotation"), [("i", 0), ("W", 45)])
+def test_labels_slant_only_if_they_would_not_fit(render, letter, rotation):
+    display = SensitivityDisplay.from_cv_results(results([letter * 11 + c for c in "abcd"]), "k")
+    assert letter * 11 + "d" in render(display.figure_)
+    assert display.ax_.get_xticklabels()[0].get_rotation() == rotation
+
+
 def test_candidates_that_failed_or_lack_the_parameter_are_left_out(render):
     table = results([1, 1, 2, 3], [0.5, np.nan, np.nan, 0.9])
     table["params"][3] = {"loss": "cross_entropy"}
