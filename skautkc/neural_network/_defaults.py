@@ -30,16 +30,16 @@ def suggest_for_features(
     n_rows: int, architecture: dict[str, Any], optimizer: str | None
 ) -> dict[str, Any]:
     is_linear, norm = architecture["hidden_layer_sizes"] == (), architecture["sparse_row_norm"]
-    if norm is None:
-        n_steps, smoothing = 4000, 0.1
-        is_wide = architecture["n_features"] >= _MANY_FEATURES
-        adamw, sgd = ((3e-3, 0.3) if is_wide else (1e-2, 0.05)), (0.1, 1e-4)
+    is_wide = architecture["n_features"] >= _MANY_FEATURES
+    # Each pair is a learning rate and a weight decay.
+    if norm is None and is_linear:
+        n_steps, adamw, sgd = 4000, ((1e-3, 0.3) if is_wide else (0.1, 1e-3)), (0.1, 1e-4)
+    elif norm is None:
+        n_steps, adamw, sgd = 4000, ((3e-3, 0.3) if is_wide else (1e-2, 0.05)), (0.1, 1e-4)
     elif is_linear:
-        n_steps, smoothing = 400, 0.1
-        adamw, sgd = (1 / norm, 3e-3 * norm), (30 / norm**2, 3e-6 * norm**2)
+        n_steps, adamw, sgd = 400, (1 / norm, 3e-3 * norm), (30 / norm**2, 3e-6 * norm**2)
     else:
-        n_steps, smoothing = 1000, 0.0
-        adamw, sgd = (1e-2, 0.1), (1 / norm, 1e-5)
+        n_steps, adamw, sgd = 1000, (1e-2, 0.1), (2 / norm, 1e-5)
     lr, weight_decay = sgd if optimizer == "sgd" else adamw
     batch_size = min(256, max(32, 2 ** math.ceil(math.log2(n_rows / 16))))
     return {
@@ -47,7 +47,7 @@ def suggest_for_features(
         "max_epochs": min(60, max(10, round(n_steps / math.ceil(n_rows / batch_size)))),
         "lr": lr,
         "weight_decay": weight_decay,
-        "label_smoothing": smoothing,
+        "label_smoothing": 0.0,
         "cross_entropy_epochs": 0.7,
     }
 

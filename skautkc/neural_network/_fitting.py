@@ -68,7 +68,7 @@ def fit(
         callbacks.append(stopper)
     module = starting_module(model, plan, train, goes_on)
     if model.checkpoint_dir is not None:
-        inputs = [settings, plan.seed, plan.epochs_before, model.classes_]
+        inputs = [settings, model._architecture, plan.seed, plan.epochs_before, model.classes_]
         if goes_on or model._has_foreign_network():  # otherwise the seed decides the weights
             inputs.append(module.state_dict() if goes_on else list(module.parameters()))
         inputs += [
