@@ -120,7 +120,7 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
 
         Returns
         -------
-        ndarray of shape (n_images, n_features_out_), float32
+        ndarray of shape (n_images, n_features), float32
         """
         check_is_fitted(self)
         images, device = check_images(X), resolve_device(self.device)

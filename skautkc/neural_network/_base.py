@@ -72,8 +72,8 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     ) -> Self:
         """Train for one epoch on these rows, at the constant rate `lr`.
 
-        The first `cross_entropy_epochs` calls are the warm-up. The first call settles the "auto"
-        values and the standardisation, so give it rows that are typical of the rest.
+        The first `cross_entropy_epochs` calls are the warm-up. The first call settles the
+        network and the standardisation, so give it rows that are typical of the rest.
 
         Parameters
         ----------
@@ -110,8 +110,9 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """The softmax of the scores, in the order of `classes_`.
 
         Rows sum to 1, but the numbers are not calibrated: a top-k loss cares about the order of
-        the classes only, and usually leaves the best one overconfident. Where the numbers matter,
-        use ``CalibratedClassifierCV(method="temperature")``, which keeps the order.
+        the classes only, and usually leaves the best one overconfident, while label smoothing errs
+        the other way. Where the numbers matter, use
+        ``CalibratedClassifierCV(method="temperature")``, which keeps the order.
 
         Returns
         -------

@@ -1,7 +1,7 @@
 """What "auto" means. The values were chosen on validation data, and may improve in a release."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 _MANY_FEATURES = 128
 # A hidden layer has a row of weights for each feature, and AdamW keeps three more copies.
@@ -26,28 +26,49 @@ def suggest_network(n_features: int, is_sparse: bool, hidden: Any) -> dict[str, 
     return {"hidden_layer_sizes": hidden, "dropout": dropout, "input_dropout": input_dropout}
 
 
+class _Recipe(NamedTuple):
+    n_steps: int
+    label_smoothing: float
+    adamw: tuple[float, float]
+    """The learning rate and the weight decay."""
+    sgd: tuple[float, float]
+
+
+def _recipe(architecture: dict[str, Any]) -> _Recipe:
+    is_linear, norm = architecture["hidden_layer_sizes"] == (), architecture["sparse_row_norm"]
+    is_wide = architecture["n_features"] >= _MANY_FEATURES
+    if norm is None and is_linear:
+        return _Recipe(4000, 0.0, (1e-3, 0.3) if is_wide else (0.1, 1e-3), (0.1, 1e-4))
+    if norm is None:
+        return _Recipe(4000, 0.1, (3e-3, 0.3) if is_wide else (1e-2, 0.05), (0.1, 1e-4))
+    if is_linear:
+        return _Recipe(400, 0.1, (1 / norm, 3e-3 * norm), (30 / norm**2, 3e-6 * norm**2))
+    return _Recipe(1000, 0.0, (1e-2, 0.03), (2 / norm, 1e-5))
+
+
 def suggest_for_features(
     n_rows: int, architecture: dict[str, Any], optimizer: str | None
 ) -> dict[str, Any]:
-    is_linear, norm = architecture["hidden_layer_sizes"] == (), architecture["sparse_row_norm"]
-    is_wide = architecture["n_features"] >= _MANY_FEATURES
-    # Each pair is a learning rate and a weight decay.
-    if norm is None and is_linear:
-        n_steps, adamw, sgd = 4000, ((1e-3, 0.3) if is_wide else (0.1, 1e-3)), (0.1, 1e-4)
-    elif norm is None:
-        n_steps, adamw, sgd = 4000, ((3e-3, 0.3) if is_wide else (1e-2, 0.05)), (0.1, 1e-4)
-    elif is_linear:
-        n_steps, adamw, sgd = 400, (1 / norm, 3e-3 * norm), (30 / norm**2, 3e-6 * norm**2)
-    else:
-        n_steps, adamw, sgd = 1000, (1e-2, 0.1), (2 / norm, 1e-5)
-    lr, weight_decay = sgd if optimizer == "sgd" else adamw
+    recipe = _recipe(architecture)
     batch_size = min(256, max(32, 2 ** math.ceil(math.log2(n_rows / 16))))
+    steps_per_epoch = math.ceil(n_rows / batch_size)
+    max_epochs = min(60, max(10, round(recipe.n_steps / steps_per_epoch)))
+    lr, weight_decay = recipe.sgd if optimizer == "sgd" else recipe.adamw
+    # Weight decay acts at every step, so more rows need less of it.
+    length = max_epochs * steps_per_epoch / recipe.n_steps
+    is_wide_mlp = (
+        architecture["hidden_layer_sizes"] and architecture["n_features"] >= _MANY_FEATURES
+    )
+    if length > 1:
+        weight_decay /= length
+    elif is_wide_mlp and not architecture["sparse_input"]:  # few rows of many features overfit
+        lr, weight_decay = lr * math.sqrt(max(length, 0.1)), weight_decay / max(length, 0.1)
     return {
         "batch_size": batch_size,
-        "max_epochs": min(60, max(10, round(n_steps / math.ceil(n_rows / batch_size)))),
-        "lr": lr,
-        "weight_decay": weight_decay,
-        "label_smoothing": 0.0,
+        "max_epochs": max_epochs,
+        "lr": float(f"{lr:.2g}"),
+        "weight_decay": float(f"{weight_decay:.2g}"),
+        "label_smoothing": recipe.label_smoothing,
         "cross_entropy_epochs": 0.7,
     }
 
@@ -60,7 +81,7 @@ def suggest_adamw_options(architecture: dict[str, Any], lr: float) -> dict[str, 
     norm = architecture["sparse_row_norm"]
     if norm is None:
         return {}
-    return {"eps": lr * norm**2 / 300 if architecture["hidden_layer_sizes"] == () else lr / 100}
+    return {"eps": lr * norm**2 / 300 if architecture["hidden_layer_sizes"] == () else lr / 30}
 
 
 def suggest_for_images(n_images: int, is_frozen: bool, optimizer: str | None) -> dict[str, Any]:

@@ -74,10 +74,9 @@ _ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
         The number of epochs in the last call.
     best_epoch_ : int or None
         The epoch that early stopping restored.
-    k_, max_epochs_, batch_size_, cross_entropy_epochs_ : int
-        The values that were used, with "auto" resolved.
-    lr_, weight_decay_, label_smoothing_ : float
-        Likewise."""
+    max_epochs_ : int
+        Each parameter that may be "auto", `device` and `precision` aside, has such an attribute
+        with the value that was used: ``k_``, ``lr_``, ``batch_size_`` and so on."""
 
 
 def with_shared_docs(cls: Class) -> Class:

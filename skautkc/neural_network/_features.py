@@ -59,10 +59,8 @@ class AUTKCClassifier(NeuralClassifier):
     Attributes
     ----------
     SHARED_ATTRIBUTES
-    hidden_layer_sizes_, dropout_, input_dropout_, standardize_
-        Likewise. The first three are None with your own `module`.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
 
     Examples

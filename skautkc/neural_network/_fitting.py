@@ -37,6 +37,9 @@ from skautkc.neural_network._planning import (
 from skautkc.neural_network._splitting import split
 from skautkc.neural_network._starting_module import starting_module
 
+# A chunk's size says nothing of the stream's, and must not move the automatic rates.
+_TYPICAL_STREAM_ROWS = 50_000
+
 
 def fit(
     model: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, X_val: Any, y_val: Any
@@ -111,11 +114,9 @@ def partial_fit(
     train = Rows(source, positions, codes, None if (weights == 1).all() else weights)
 
     optimizer = optimizer_name(model.optimizer)
-    suggested = model._suggest_settings(len(train), optimizer)
-    if goes_on:
-        kept = set(AUTO_SETTINGS) - {"lr", "weight_decay"}
-        suggested |= {name: getattr(model, f"{name}_") for name in kept}
-    settings = resolve_settings(model, suggested)
+    batch_size = model._suggest_settings(len(train), optimizer)["batch_size"]
+    suggested = model._suggest_settings(_TYPICAL_STREAM_ROWS, optimizer)
+    settings = resolve_settings(model, suggested | {"batch_size": batch_size})
     phases = [row["phase"] for row in model.history_[-1:]]
     warms_up = "main" not in phases and len(model.history_) < settings["cross_entropy_epochs"]
     plan = _plan(model, settings, draw_seed(model.random_state))

@@ -58,7 +58,7 @@ class AUTKCImageClassifier(NeuralClassifier):
     ----------
     SHARED_ATTRIBUTES
     image_size_ : int
-        Likewise. `module_` takes pixels from 0 to 255, of shape (N, 3, size, size).
+        `module_` takes pixels from 0 to 255, of shape (N, 3, size, size).
 
     Examples
     --------
