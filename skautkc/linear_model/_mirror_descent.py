@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 from skautkc._state import VersionedState, rollback_on_error
 from skautkc._validation import (
     check_choice,
+    check_labels,
     check_number,
+    draw_seed,
     encode_known_labels,
     encode_labels,
     partial_fit_classes,
@@ -51,6 +53,9 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     theory, and the model is the average of the iterates. Like `LinearSVC` it has no
     `predict_proba`; wrap it in `CalibratedClassifierCV` for that.
 
+    Standardise dense features first: a large offset, or columns in very different units, can leave
+    the model no better than chance. TF-IDF needs nothing.
+
     Parameters
     ----------
     geometry : {"euclidean", "prior", "l1l2"}, default="euclidean"
@@ -59,14 +64,14 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         at most `radius`.
     radius : float or "auto", default="auto"
         The size of the set: a smaller one regularises more and has a tighter bound. "auto" aims
-        at accuracy, and adapts to the length of the rows, the geometry and the kernel.
+        at accuracy, and adapts to the rows' lengths and weights, the geometry and the kernel.
     k : int, default=1
         How many rivals the loss averages over: 1 for accuracy, about K for AUTKC@K. At most
         ``n_classes - 1`` are used.
     priors : array-like of shape (n_classes,), default=None
-        Positive class frequencies for the "prior" geometry, in the order of `classes_`. Only
-        their ratios matter. None takes the weighted counts in y, plus one. The other geometries
-        ignore them.
+        Positive class frequencies for the "prior" geometry, in the order of the sorted labels.
+        Only their ratios matter. None takes the weighted counts in y, plus one. The other
+        geometries ignore them.
     sampling : {"replacement", "reshuffle", "single_pass"}, default="replacement"
         How `fit` picks rows: independently, in a new order each epoch, or once each in a random
         order. It decides what `excess_risk_bound` is about.
@@ -77,6 +82,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     kernel : {"linear", "poly", "rbf", "laplacian", "chi2", "cosine"} or None, default=None
         A kernel of :func:`sklearn.metrics.pairwise.pairwise_kernels`. None gives the same model
         as "linear", much faster. For other kernels, or many rows, put `Nystroem` in front.
+        As there, "polynomial" means "poly".
     gamma : float or "scale", default="scale"
         For "poly", "rbf", "laplacian" and "chi2". "scale" is ``1 / (n_features * X.var())`` for
         the first two, as in `SVC`, and has ``X.std()`` in place of the variance for the others.
@@ -205,8 +211,8 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
             sampling = check_choice(self.sampling, "sampling", SAMPLINGS)
             n_epochs = choose_epochs(self.max_epochs)
             self._settings = settings
-            X, y = self._validate(X, y=y, reset=True)
-            self.classes_, labels = encode_labels(y)
+            X = self._validate(X, reset=True)
+            self.classes_, labels = encode_labels(check_labels(y, X.shape[0], "y"))
             n_epochs = 1 if sampling == "single_pass" else n_epochs
             self._train(X, labels, sample_weight, sampling, n_epochs, is_new=True)
         return self
@@ -253,8 +259,8 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
                     "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
                 )
             self.classes_ = partial_fit_classes(classes, None if is_new else self.classes_)
-            X, y = self._validate(X, y=y, reset=is_new)
-            labels = encode_known_labels(y, self.classes_)
+            X = self._validate(X, reset=is_new)
+            labels = encode_known_labels(check_labels(y, X.shape[0], "y"), self.classes_)
             self._train(X, labels, sample_weight, "single_pass", 1, is_new=is_new)
         return self
 
@@ -335,15 +341,17 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
             delta = check_number(delta, "delta", above=0, below=1)
         return excess_risk_bound(self._record, self._make_geometry(), self.max_norm_, delta)
 
-    def _validate(self, X: Any, **options: Any) -> Any:
+    def _validate(self, X: Any, *, reset: bool) -> Any:
         # "numeric" keeps the type of X, so that only blocks of it are ever converted.
         is_chi2 = self._settings["kernel"] == "chi2"
         if is_chi2 and sparse.issparse(X):
             raise ValueError("kernel='chi2' cannot take sparse input. Pass X.toarray().")
-        checked = validate_data(self, X, accept_sparse="csr", dtype="numeric", **options)
+        X = validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
+        if X.dtype == object:  # "numeric" lets a list with a None through.
+            X = check_array(X, dtype=np.float64, estimator=self, input_name="X")
         if is_chi2:
-            check_non_negative(checked[0] if "y" in options else checked, "kernel='chi2'")
-        return checked
+            check_non_negative(X, "kernel='chi2'")
+        return X
 
     def _train(
         self,
@@ -402,10 +410,10 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         self.intercept_scaling_ = choose_intercept_scaling(settings, typical)
         self.max_norm_ = self._longest(squares)
         longest = self.max_norm_ or 1.0
-        self.radius_ = choose_radius(settings, typical, longest, n_classes)
+        self.radius_ = choose_radius(settings, typical, longest, weights[rows], n_classes)
         # Later batches leave this alone, because the proof needs steps that are fixed in advance.
         self._first_step = self._make_geometry().step_size(longest, float(weights.max()))
-        self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self._seed = int(np.random.RandomState(draw_seed(self.random_state)).randint(2**31 - 1))
         self._record = new_record(settings, self.class_weight)
         self.n_steps_ = 0
 

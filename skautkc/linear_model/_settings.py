@@ -14,6 +14,8 @@ from skautkc.linear_model._rows import LARGEST, SMALLEST
 # the largest score that a typical row can get, in margins. Curved boundaries can separate more
 # rows, so they gain from a longer one.
 _FLAT_REACH, _CURVED_REACH = 15.0, 100.0
+# In typical lengths. A longer row slows the l1/l2 geometry by more than the reach allows for.
+_USUAL_LONGEST = 3.0
 _EPOCHS = 30
 
 
@@ -56,6 +58,11 @@ def _check_priors(priors: Any) -> list[float] | None:
         raise ValueError(
             f"priors must be None or a number for each class, in sorted order; got {priors!r}."
         )
+    if hasattr(priors, "keys") and list(priors.keys()) != sorted(priors.keys()):
+        raise ValueError(
+            "priors is read by position, in the order of the sorted classes, but its index is in "
+            "another order. Pass priors.sort_index(), or an array."
+        )
     if not (np.isfinite(values) & (values > 0)).all():
         raise ValueError(
             "priors must all be finite and above 0, since a class with a prior of 0 could never "
@@ -96,18 +103,25 @@ def choose_intercept_scaling(settings: dict[str, Any], typical: float) -> float:
 
 
 def choose_radius(
-    settings: dict[str, Any], typical: float, longest: float, n_classes: int
+    settings: dict[str, Any], typical: float, longest: float, weights: np.ndarray, n_classes: int
 ) -> float:
     if not is_auto(settings["radius"]):
         return settings["radius"]
     reach = _CURVED_REACH if settings["kernel"] in KERNELS_WITH_GAMMA else _FLAT_REACH
     # The step is in proportion to radius / longest, so this keeps one long row from stalling it.
     radius = reach / typical * (longest / typical)
-    if settings["geometry"] == "l1l2":
-        # Weights are the radius times the q-th power of a dual row. This factor makes them move
-        # about as fast as Euclidean ones, once they are as long.
-        radius *= (2 * math.sqrt(n_classes)) ** max(1.0, math.log(n_classes))
-    return radius
+    # Likewise for one heavy row: the largest weight over their root mean square.
+    unevenness = 1 / math.sqrt(np.mean(np.square(weights / weights.max())))
+    if settings["geometry"] != "l1l2":
+        return radius * unevenness
+    # Weights are the radius times the q-th power of a dual row. This factor makes them move about
+    # as fast as Euclidean ones, once they are as long.
+    q = max(1.0, math.log(n_classes))
+    outlier = max(1.0, longest / (_USUAL_LONGEST * typical))
+    with np.errstate(over="ignore"):  # The steps are checked.
+        return float(
+            radius / outlier * np.power(2 * math.sqrt(n_classes) * unevenness * outlier, q)
+        )
 
 
 def choose_epochs(max_epochs: Any) -> int:

@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import make_circles
+from sklearn.datasets import load_digits, make_circles
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -80,10 +80,25 @@ def test_defaults_learn_and_ignore_the_unit_of_x(blobs, geometry, kernel):
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
-def test_one_long_row_does_not_stall_the_defaults(blobs, geometry):
-    X, y = blobs
-    model = seeded(geometry=geometry).fit(np.r_[X, 30 * X[:1]], np.r_[y, y[0]])
-    assert model.score(X, y) > 0.85
+def test_one_long_row_does_not_stall_the_defaults(geometry):
+    X, y = load_digits(return_X_y=True)
+    model = seeded(geometry=geometry, max_epochs=10).fit(np.r_[X, 30 * X[:1]], np.r_[y, y[0]])
+    assert model.score(X, y) > 0.96
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_one_heavy_row_does_not_stall_the_defaults(geometry):
+    X, y = load_digits(return_X_y=True)
+    weights = np.r_[300.0, np.ones(len(y) - 1)]
+    model = seeded(geometry=geometry, max_epochs=10).fit(X, y, weights)
+    assert model.score(X, y) > 0.92
+
+
+@pytest.mark.parametrize(("geometry", "power"), [("euclidean", 1), ("l1l2", np.log(6))])
+def test_the_automatic_radius_grows_with_uneven_weights(blobs, geometry, power):
+    model, weights = seeded(geometry=geometry, max_epochs=1), np.tile([1.0, 7.0], 120)
+    even = model.fit(*blobs, sample_weight=3).radius_
+    assert model.fit(*blobs, weights).radius_ == pytest.approx(even * (7 / 5) ** power)
 
 
 def test_a_kernel_bends_the_boundary():
@@ -161,6 +176,43 @@ def test_priors_are_smoothed_counts_unless_given():
     np.testing.assert_allclose(model.set_params(priors=[1, 3]).fit(X, y).priors_, [0.25, 0.75])
 
 
+def test_priors_from_value_counts_must_be_sorted_by_label():
+    X, y = np.eye(4), pd.Series(["a", "b", "b", "b"])
+    model = seeded(geometry="prior", priors=y.value_counts())
+    with pytest.raises(ValueError, match="sort_index"):
+        model.fit(X, y)
+    model.set_params(priors=y.value_counts().sort_index())
+    np.testing.assert_allclose(model.fit(X, y).priors_, [0.25, 0.75])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["a", "b", np.nan, "a"],
+        ["a", "b", 1, "1"],
+        pd.Series(["a", "b", None, "a"], dtype="string"),
+    ],
+)
+def test_a_missing_label_does_not_become_a_class(y):
+    with pytest.raises(ValueError, match="missing"):
+        seeded().fit(np.eye(4), y)
+    with pytest.raises(ValueError, match="missing"):
+        seeded().partial_fit(np.eye(4), y, classes=["1", "a", "b", "nan"])
+
+
+def test_none_in_a_list_of_rows_is_a_missing_value():
+    with pytest.raises(ValueError, match="X contains NaN"):
+        seeded().fit([[0, None], [1, 1]], [0, 1])
+    with pytest.raises(ValueError, match="X contains NaN"):
+        seeded().fit(np.eye(2), [0, 1]).predict([[0, None]])
+
+
+def test_an_unseeded_fit_leaves_numpys_global_stream_alone(blobs):
+    before = pickle.dumps(np.random.get_bit_generator())
+    MirrorDescentClassifier(max_epochs=1).fit(*blobs)
+    assert pickle.dumps(np.random.get_bit_generator()) == before
+
+
 def test_k_stops_at_the_number_of_rivals(blobs):
     np.testing.assert_array_equal(scores_after_fit(*blobs, k=99), scores_after_fit(*blobs, k=5))
 
@@ -204,6 +256,8 @@ def test_a_stream_of_single_rows_learns(blobs):
         ("fit_intercept", "no"),
         ("intercept_scaling", 0),
         ("class_weight", "even"),
+        ("random_state", -1),
+        ("random_state", "seed"),
     ],
 )
 def test_a_bad_setting_is_named(blobs, name, value):
@@ -234,6 +288,13 @@ def test_numbers_out_of_range_are_refused(blobs, unit, params, message):
 def test_steps_that_overflow_are_refused(blobs):
     with pytest.raises(ValueError, match="weights"):
         seeded().fit(*blobs, sample_weight=1e-320)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_automatic_radius_that_overflows_is_refused():
+    X, y = np.r_[np.eye(200), np.full((1, 200), 1e70)], np.arange(201) % 100
+    with pytest.raises(ValueError, match="too large or too small"):
+        seeded(geometry="l1l2").fit(X, y)
 
 
 def test_scores_that_overflow_are_refused(blobs):
