@@ -23,6 +23,9 @@ class TrueLabels:
     columns: np.ndarray
     """Each row's true column, or -1 if its label has none."""
 
+    def without_column(self) -> np.ndarray:
+        return self.distinct[np.unique(self.codes[self.columns < 0])]
+
 
 def check_scores(y_score: ArrayLike, name: str = "y_score") -> np.ndarray:
     """Scores as a numeric matrix, not copied if they already are one."""
@@ -81,11 +84,30 @@ def match_labels(y_true: ArrayLike, labels: ArrayLike | None, n_columns: int) ->
 
 
 def warn_of_labels_without_column(truth: TrueLabels, stacklevel: int) -> None:
-    unknown = truth.distinct[np.unique(truth.codes[truth.columns < 0])]
+    unknown = truth.without_column()
     if len(unknown):
         warnings.warn(
             f"y_true has labels with no column in y_score: {list_labels(unknown)}. Their rows "
             "count as misses at every k. Check their spelling, and labels=.",
+            UserWarning,
+            stacklevel=stacklevel + 1,
+        )
+
+
+def warn_of_columns_out_of_order(
+    y_score: ArrayLike, column_labels: np.ndarray, name: str, stacklevel: int
+) -> None:
+    """Warn if a DataFrame's column names are the labels, in another order than they are read."""
+    # As text, because a header that went through a file has lost its type.
+    header = [str(column) for column in getattr(y_score, "columns", ())]
+    if not header or header == [str(position) for position in range(len(header))]:
+        return
+    expected = [str(label) for label in column_labels.tolist()]
+    if header != expected and sorted(header) == sorted(expected):
+        warnings.warn(
+            f"{name}'s columns are read by position, as {list_labels(column_labels)}, but their "
+            f"names are in another order: {list_labels(np.array(header))}. Reorder the columns, "
+            "or pass their order as labels=.",
             UserWarning,
             stacklevel=stacklevel + 1,
         )

@@ -13,6 +13,7 @@ from skautkc.metrics._response import (
     fitted_classes,
     row_blocks,
     scores_pairs,
+    several_outputs_error,
 )
 
 
@@ -69,6 +70,8 @@ def predict_top_k(
             columns[tied] = np.lexsort(np.negative(keys, dtype=np.float64))[:, :k]
         if not _predicts_best_score(estimator):
             predicted = as_array(estimator.predict(block)).ravel()
+            if len(predicted) != len(scores):
+                raise several_outputs_error()
             columns = _move_to_front(columns, find_columns(predicted, classes))
         top_columns.append(columns)
         top_scores.append(np.take_along_axis(scores, columns, axis=1))

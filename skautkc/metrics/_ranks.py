@@ -15,6 +15,7 @@ from skautkc.metrics._inputs import (
     TrueLabels,
     check_scores,
     match_labels,
+    warn_of_columns_out_of_order,
     warn_of_labels_without_column,
 )
 
@@ -93,6 +94,7 @@ def rank_true_labels(
     truth = match_labels(y_true, labels, scores.shape[1])
     check_same_length(len(truth.codes), len(scores), name)
     ranks = Ranks(truth, *rank_range(scores, truth.columns))
+    warn_of_columns_out_of_order(y_score, truth.column_labels, name, stacklevel=3)
     warn_of_labels_without_column(truth, stacklevel=3)
     warn_if_k_covers_all_classes(k, ranks.n_classes, stacklevel=3)
     return ranks
@@ -104,9 +106,10 @@ def rank_rival(ranks: Ranks, y_score: ArrayLike, name: str) -> Ranks:
     expected = (len(ranks.best), ranks.n_classes)
     if scores.shape != expected:
         raise ValueError(
-            f"{name} has shape {scores.shape}, but the other model's scores have {expected}. Both "
-            "must score the same rows and the same classes, in the same order."
+            f"{name} has shape {np.shape(y_score)}, but the other model's scores have {expected}. "
+            "Both must score the same rows and the same classes, in the same order."
         )
+    warn_of_columns_out_of_order(y_score, ranks.truth.column_labels, name, stacklevel=3)
     return Ranks(ranks.truth, *rank_range(scores, ranks.truth.columns))
 
 

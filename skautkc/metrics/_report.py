@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skautkc._validation import check_count, check_flag
-from skautkc.metrics._inputs import check_scores
+from skautkc.metrics._inputs import check_scores, warn_of_columns_out_of_order
 from skautkc.metrics._names import name_labels, printable
 from skautkc.metrics._ranks import Ranks, Ties, check_cutoffs, check_options, rank_true_labels
 
@@ -22,7 +22,7 @@ def top_k_report(
     y_score: ArrayLike,
     *,
     k: int | None = 5,
-    top_k: int | Iterable[int] = (1, 5),
+    top_k: int | Iterable[int] | None = None,
     labels: ArrayLike | None = None,
     target_names: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -38,8 +38,8 @@ def top_k_report(
     ----------
     y_true, y_score, k, labels, sample_weight, ties
         As in :func:`autkc_score`. Classes are sorted by AUTKC@`k`.
-    top_k : int or iterable of int, default=(1, 5)
-        The cut-offs of top-k accuracy.
+    top_k : int or iterable of int, default=None
+        The cut-offs of top-k accuracy. None is 1 and `k`.
     target_names : array-like of shape (n_classes,), default=None
         A name for each column of `y_score`, to print in place of its label.
     n_rivals : int, default=2
@@ -75,7 +75,7 @@ def top_k_report(
     macro avg  0.500    0.583        4
     """
     check_options(k, ties=ties)
-    cutoffs = check_cutoffs(top_k, "top_k")
+    cutoffs = check_cutoffs((1, k or 1) if top_k is None else top_k, "top_k")
     check_count(n_rivals, "n_rivals", minimum=0)
     check_count(digits, "digits", minimum=0)
     check_flag(output_dict, "output_dict")
@@ -83,6 +83,7 @@ def top_k_report(
         check_count(limit, "limit")
     scores = check_scores(y_score)
     ranks = rank_true_labels(y_true, scores, labels, max([k or 1, *cutoffs]))
+    warn_of_columns_out_of_order(y_score, ranks.truth.column_labels, "y_score", stacklevel=2)
     names = name_labels(ranks.truth.column_labels, target_names)
     weights = ranks.row_weights(sample_weight, "micro")
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from skautkc._validation import as_array, check_choice
@@ -48,8 +49,12 @@ def fitted_classes(estimator: Any) -> np.ndarray:
         )
     classes = estimator.classes_
     if np.ndim(classes[0]) > 0:
-        raise ValueError("The classifier has several outputs; ranking needs one label per row.")
+        raise several_outputs_error()
     return as_array(classes)
+
+
+def several_outputs_error() -> ValueError:
+    return ValueError("The classifier has several outputs; ranking needs one label per row.")
 
 
 def choose_method(estimator: Any, response_method: ResponseMethod) -> str:
@@ -75,19 +80,23 @@ def choose_method(estimator: Any, response_method: ResponseMethod) -> str:
 def scores_pairs(estimator: Any) -> bool:
     """Whether `decision_function` is one-versus-one, which three classes' shape would hide."""
     final = final_estimator(estimator)
+    if hasattr(final, "estimators_features_"):  # bagging
+        return scores_pairs(final.estimators_[0])
+    for name in ("final_estimator_", "estimator_"):  # stacking, and wrappers such as RFE
+        inner = getattr(final, name, None)
+        if hasattr(inner, "classes_"):
+            return scores_pairs(inner)
     return getattr(final, "decision_function_shape", None) == "ovo" and len(final.classes_) > 2
 
 
 def final_estimator(estimator: Any) -> Any:
-    """The fitted classifier whose scores a Pipeline, a search or another wrapper passes on."""
+    """The classifier inside any Pipelines, fitted searches and FrozenEstimators."""
+    if isinstance(estimator, FrozenEstimator):
+        return final_estimator(estimator.estimator)
     if hasattr(estimator, "steps"):
         return final_estimator(estimator.steps[-1][1])
-    if hasattr(estimator, "estimators_features_"):  # bagging
-        return final_estimator(estimator.estimators_[0])
-    for name in ("best_estimator_", "final_estimator_", "estimator_"):
-        inner = getattr(estimator, name, None)
-        if hasattr(inner, "classes_"):
-            return final_estimator(inner)
+    if hasattr(estimator, "best_estimator_"):
+        return final_estimator(estimator.best_estimator_)
     return estimator
 
 
@@ -109,6 +118,8 @@ def class_scores(estimator: Any, X: Any, method: str) -> np.ndarray:
 
 def row_blocks(X: Any, n_classes: int) -> Iterator[Any]:
     """Slices of X whose scores take little memory. What cannot be sliced comes whole."""
+    if isinstance(X, Iterator):  # A block may be read more than once.
+        X = list(X)
     n_rows, step = count_rows(X), max(1, _BLOCK_CELLS // n_classes)
     if n_rows is None or n_rows <= step:
         yield X

@@ -1,10 +1,12 @@
 """Top-k accuracy against k."""
 
+import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skautkc._validation import list_labels
 from skautkc.metrics._intervals import check_confidence_level
 from skautkc.metrics._ranks import Average, Ranks, Ties, check_options, rank_rival, rank_true_labels
 from skautkc.metrics._response import ResponseMethod, final_estimator, rank_with_estimator
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Marks our curves, so that the next one on the same axes can take another colour.
-_CURVE_ID = "top-k-curve"
+_CURVE_ID, _GAIN_ID = "top-k-curve", "top-k-gain"
 
 
 class TopKCurveDisplay:
@@ -114,6 +116,9 @@ class TopKCurveDisplay:
         _check_options(k, average, ties, confidence_level, groups)
         ranks = rank_with_estimator(estimator, X, y, response_method)
         rival = None if baseline is None else rank_with_estimator(baseline, X, y, response_method)
+        _warn_of_unknown_labels(ranks, "estimator")
+        if rival is not None:
+            _warn_of_unknown_labels(rival, "baseline")
         arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
         name = type(final_estimator(estimator)).__name__ if name is None else name
         return cls(**arrays, name=name, is_gain=rival is not None).plot(ax, **line_options)
@@ -171,7 +176,14 @@ class TopKCurveDisplay:
     def plot(self, ax: "Axes | None" = None, **line_options: Any) -> Self:
         """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
         ax = mpl.axes_or_new(ax)
-        n_drawn = sum((line.get_gid() or "").startswith(_CURVE_ID) for line in ax.lines)
+        own_id, other_id = (_GAIN_ID, _CURVE_ID) if self.is_gain else (_CURVE_ID, _GAIN_ID)
+        drawn = [(line.get_gid() or "").rpartition("-")[0] for line in ax.lines]
+        if other_id in drawn:
+            raise ValueError(
+                "A top-k curve and a gain over a baseline have different y axes, and ax already "
+                "shows the other kind. Pass another ax."
+            )
+        n_drawn = drawn.count(own_id)
         summary = f"AUTKC@{len(self.curve)} " + (
             f"{self.autkc:+.4f}" if self.is_gain else f"= {self.autkc:.4f}"
         )
@@ -183,14 +195,17 @@ class TopKCurveDisplay:
             markersize=4.5,
             markevery=1 + (len(self.curve) - 1) // 25,
             label=summary if self.name is None else f"{mpl.literal(self.name, 40)} ({summary})",
-            gid=f"{_CURVE_ID}-{n_drawn}",
+            gid=f"{own_id}-{n_drawn}",
         )
         self.line_.set(**line_options)
         fill: dict[str, Any] = {"facecolor": self.line_.get_color(), "linewidth": 0}
 
         self.band_ = None
         if self.low is not None and self.high is not None:
-            self.band_ = ax.fill_between(self.cutoffs, self.low, self.high, alpha=0.22, **fill)
+            # Around a single point, the band would have no width.
+            span = self.cutoffs if len(self.cutoffs) > 1 else np.array([0.9, 1.1])
+            low, high = np.resize(self.low, len(span)), np.resize(self.high, len(span))
+            self.band_ = ax.fill_between(span, low, high, alpha=0.22, **fill)
         # The area reaches down to 0, but the view should not: good curves lie close to 1.
         limits = ax.dataLim.frozen()
         self.area_ = ax.fill_between(self.cutoffs, 0, self.curve, alpha=0.07, **fill)
@@ -217,6 +232,17 @@ def _check_options(
         check_confidence_level(level)
     elif groups is not None:
         raise ValueError("groups only affects the band: also pass confidence_level=0.95.")
+
+
+def _warn_of_unknown_labels(ranks: Ranks, model: str) -> None:
+    unknown = ranks.truth.without_column()
+    if len(unknown):
+        warnings.warn(
+            f"y has labels that the {model} was not trained on: {list_labels(unknown)}. Their "
+            "rows count as misses at every k.",
+            UserWarning,
+            stacklevel=3,
+        )
 
 
 def _measure(

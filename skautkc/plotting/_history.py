@@ -65,7 +65,7 @@ class HistoryDisplay:
         ----------
         estimator : classifier
         ax : matplotlib Axes, default=None
-            A subplot, whose space the panels share. None makes a new figure.
+            An empty subplot, whose space the panels share. None makes a new figure.
 
         Returns
         -------
@@ -130,6 +130,8 @@ def _split(ax: "Axes", heights: list[int]) -> list["Axes"]:
     space = ax.get_subplotspec()
     if space is None:
         raise ValueError("ax must be a subplot, as from plt.subplots(), so that it can be split.")
+    if ax.has_data():
+        raise ValueError("ax must be empty, because a history splits it into panels of its own.")
     grid = space.subgridspec(len(heights), 1, height_ratios=heights)
     ax.set_subplotspec(grid[0])
     return [ax, *(ax.figure.add_subplot(grid[row], sharex=ax) for row in range(1, len(heights)))]

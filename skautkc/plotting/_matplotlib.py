@@ -24,7 +24,17 @@ def pyplot() -> ModuleType:
 
 
 def axes_or_new(ax: "Axes | None", size: tuple[float, float] = (6.4, 4.2)) -> "Axes":
-    return pyplot().subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+    if ax is None:
+        return pyplot().subplots(figsize=size, layout="constrained")[1]
+    return check_axes(ax)
+
+
+def check_axes(ax: "Axes") -> "Axes":
+    if not isinstance(ax, pyplot().Axes):
+        raise ValueError(
+            f"ax must be one matplotlib Axes, such as axes[0], or None; got {type(ax).__name__}."
+        )
+    return ax
 
 
 def tidy(ax: "Axes") -> None:

@@ -1,6 +1,7 @@
 """The best labels of a few single rows."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,7 +10,12 @@ from numpy.typing import ArrayLike
 
 from skautkc._validation import check_count
 from skautkc.metrics._counting import nan_scores_error
-from skautkc.metrics._inputs import check_scores, distinct_values, match_labels
+from skautkc.metrics._inputs import (
+    check_scores,
+    distinct_values,
+    match_labels,
+    warn_of_columns_out_of_order,
+)
 from skautkc.metrics._names import name_labels, printable
 from skautkc.metrics._predict import predict_top_k
 from skautkc.metrics._ranks import check_same_length
@@ -71,6 +77,9 @@ class RankingDisplay:
         images: Any = None,
         titles: Sequence[str] | None = None,
     ) -> None:
+        for name, given in {"images": images, "titles": titles}.items():
+            if isinstance(given, str | os.PathLike):
+                raise ValueError(f"{name} must have one entry for each row: put it in a list.")
         self.top_labels = top_labels
         self.top_scores = top_scores
         self.true_labels = None if true_labels is None else list(true_labels)
@@ -176,6 +185,7 @@ class RankingDisplay:
         # Without true labels, the columns' own labels serve to check them.
         known = y_true if y_true is not None else range(n_classes) if labels is None else labels
         classes = match_labels(known, labels, n_classes).column_labels
+        warn_of_columns_out_of_order(y_score, classes, "y_score", stacklevel=2)
         order = np.argsort(-scores.astype(float), axis=1, kind="stable")
         scores = np.take_along_axis(scores, order, axis=1)
         arrays = _summarise(classes[order], scores, y_true, k, name_labels(classes, target_names))
@@ -230,10 +240,11 @@ class RankingDisplay:
         colours = [_TRUE_COLOUR if line + 1 == rank else _OTHER_COLOUR for line in range(k)]
         ax.barh(range(k), _bar_lengths(self.top_scores)[row], height=0.86, color=colours)
         ax.set_xlim(0, 1)
+        numbers = _format_scores(self.top_scores[row])
         for line, label in enumerate(self.top_labels[row]):
             name = mpl.literal_within(label, inches - 0.9, _FONT_SIZE)
             write(0.01, line, f"{name} ✓" if line + 1 == rank else name)
-            write(0.99, line, _format_score(self.top_scores[row, line]), ha="right")
+            write(0.99, line, numbers[line], ha="right")
         if self.true_labels is not None and rank > k:
             name = mpl.literal_within(self.true_labels[row], inches - 0.9, _FONT_SIZE)
             place = f"rank {rank:.0f}" if math.isfinite(rank) else "unknown"
@@ -259,6 +270,7 @@ def _arrange(n_panels: int, width: float, height: float, ax: "Axes | None") -> t
     """How many panels go side by side, and how much their text must shrink to fit in `ax`."""
     if ax is None:
         return min(math.ceil(math.sqrt(n_panels)), max(int(_WIDEST_INCHES / width), 1)), 1.0
+    mpl.check_axes(ax)
     across = np.arange(1, n_panels + 1)
     down = np.ceil(n_panels / across)
     scales = np.minimum(ax.bbox.width / (across * width), ax.bbox.height / (down * height))
@@ -293,5 +305,7 @@ def _bar_lengths(scores: np.ndarray) -> np.ndarray:
     return (0.03 + 0.97 * (scores - low) / ((high - low) or 1.0)).clip(0, 1)
 
 
-def _format_score(score: float) -> str:
-    return f"{score:.3f}" if abs(score) < 100 else f"{score:.3g}"
+def _format_scores(scores: np.ndarray) -> list[str]:
+    values = scores.astype(float)
+    all_tiny = np.abs(values).max() < 0.01
+    return [f"{value:.3g}" if all_tiny or abs(value) >= 100 else f"{value:.3f}" for value in values]

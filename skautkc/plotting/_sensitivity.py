@@ -1,6 +1,7 @@
 """A search's scores against one of its parameters."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -15,7 +16,9 @@ from skautkc.plotting import _matplotlib as mpl
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_TICK_LABELS = 16
+# A reader can guess a number between two labels, but not a name.
+_MOST_NUMBERS, _MOST_NAMES = 16, 28
+_LABEL_WIDTH = 30
 
 
 class SensitivityDisplay:
@@ -123,18 +126,20 @@ class SensitivityDisplay:
                 stacklevel=2,
             )
 
-        # Values may be lists, dicts or estimators, which cannot all be hashed or compared.
-        groups: dict[Any, tuple[Any, list[float]]] = {}
+        # Values may be lists, dicts or estimators, which cannot all be hashed or compared. Their
+        # text also tells 1 from 1.0, as max_features does.
+        groups: dict[str, tuple[Any, list[float]]] = {}
         for row in np.flatnonzero(shown):
             value = candidates[row][param_name]
-            _, group = groups.setdefault(value if _is_number(value) else repr(value), (value, []))
+            plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+            _, group = groups.setdefault(repr(plain), (value, []))
             if not failed[row]:
                 group.append(scores[row])
-        order = sorted(groups, key=lambda key: key if _is_number(key) else math.inf)
+        ordered = sorted(groups.values(), key=lambda g: g[0] if _is_number(g[0]) else math.inf)
         return cls(
             param_name=param_name,
-            param_values=[groups[key][0] for key in order],
-            scores=[groups[key][1] for key in order],
+            param_values=[value for value, _ in ordered],
+            scores=[group for _, group in ordered],
             score_name=score_name,
         ).plot(ax)
 
@@ -164,9 +169,9 @@ class SensitivityDisplay:
             x[best], y[best], s=140, marker="*", color=mpl.COLOURS[1], zorder=4, label="best"
         )
 
-        ticks = places[:: math.ceil(len(places) / _MOST_TICK_LABELS)]
-        values = (self.param_values[tick] for tick in ticks)
-        texts = [mpl.literal(f"{v:.4g}" if isinstance(v, float) else v, 30) for v in values]
+        most_labels = _MOST_NUMBERS if all(map(_is_number, self.param_values)) else _MOST_NAMES
+        ticks = places[:: math.ceil(len(places) / most_labels)]
+        texts = _tick_labels([self.param_values[tick] for tick in ticks])
         font_size = mpl.pyplot().rcParams["xtick.labelsize"]
         widest = max(mpl.text_inches(text, font_size) for text in texts)
         style: dict[str, Any] = {"fontfamily": mpl.font_families(texts)}
@@ -185,4 +190,30 @@ class SensitivityDisplay:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real)
+    return isinstance(value, Real) and not math.isnan(value)
+
+
+def _tick_labels(values: list[Any]) -> list[str]:
+    """Short labels, which keep the part in which the values differ."""
+    full = [str(value) for value in values]
+    short = [
+        f"{value:.4g}" if isinstance(value, float) and len(text) > 8 else text
+        for value, text in zip(values, full, strict=True)
+    ]
+    labels = [mpl.literal(text, _LABEL_WIDTH) for text in short]
+    for label in {label for label in labels if labels.count(label) > 1}:
+        alike = [i for i, other in enumerate(labels) if other == label]
+        shared = len(os.path.commonprefix([full[i] for i in alike]))  # noqa: RUF071 (not paths)
+        for i in alike:
+            labels[i] = mpl.literal(_excerpt(full[i], shared), _LABEL_WIDTH)
+    return labels
+
+
+def _excerpt(text: str, position: int) -> str:
+    """The start of a long text, and its characters around `position`."""
+    if len(text) <= _LABEL_WIDTH:
+        return text
+    third = _LABEL_WIDTH // 3
+    start = max(position - third + 2, third)
+    end = start + 2 * third - 2
+    return f"{text[:third]}…{text[start:end]}{'…' if end < len(text) else ''}"

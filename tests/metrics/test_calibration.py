@@ -6,7 +6,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
-from skautkc import AUTKCClassifier
+from skautkc import AUTKCClassifier, MirrorDescentClassifier
 from skautkc.metrics import true_label_rank
 
 
@@ -33,3 +33,11 @@ def test_temperature_scaling_tames_overconfidence_and_keeps_the_ranks():
     assert log_loss(y_test, after) < log_loss(y_test, before) - 0.2
     ranks = true_label_rank(y_test, model.decision_function(X_test))
     assert_array_equal(true_label_rank(y_test, after), ranks)
+
+
+def test_two_held_rows_a_class_are_enough_with_cv_2(blobs):
+    X, y = blobs
+    held = np.concatenate([np.flatnonzero(y == label)[:2] for label in range(6)])
+    model = MirrorDescentClassifier(random_state=0).fit(np.delete(X, held, 0), np.delete(y, held))
+    calibrated = CalibratedClassifierCV(FrozenEstimator(model), method="temperature", cv=2)
+    assert_array_equal(calibrated.fit(X[held], y[held]).predict(X), model.predict(X))

@@ -9,7 +9,14 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from skautkc.metrics import autkc_score, top_k_accuracy_score, top_k_curve, true_label_rank
+from skautkc.metrics import (
+    autkc_score,
+    compare_autkc,
+    top_k_accuracy_score,
+    top_k_curve,
+    top_k_report,
+    true_label_rank,
+)
 
 SCORES = np.array([[5, 3, 2], [3, 5, 2], [1, 8, 1], [3, 6, 4]])
 Y, RANKS = np.array([0, 0, 2, 1]), [1, 2, 3, 1]
@@ -25,7 +32,7 @@ NAMES = np.array(["a", "b", "c"])
         lambda s: np.broadcast_to(s, s.shape),
         *(lambda s, t=t: s.astype(t) for t in ["f2", "f4", ">f8", "i1", "u1", "u8", object]),
         lambda s: s + 2**60,
-        lambda s: pd.DataFrame(s, columns=[2, 0, 1], index=[9, 3, 5, 1]),
+        lambda s: pd.DataFrame(s, columns=[7, 0, 1], index=[9, 3, 5, 1]),
         lambda s: pd.DataFrame(s).astype("Float64"),
         lambda s: pl.DataFrame(s, orient="row"),
     ],
@@ -178,3 +185,31 @@ print(sorted({"torch", "matplotlib"} & set(sys.modules)))
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "[]\n", result.stderr
+
+
+@pytest.mark.parametrize("names", [["c", "a", "b"], [2, 0, 1]])
+@pytest.mark.parametrize("library", [pd, pl])
+def test_columns_named_in_another_order_are_pointed_out(library, names):
+    frame = library.DataFrame(dict(zip(map(str, names), SCORES.T, strict=True)))
+    y = np.array(names)[Y]
+    calls = [
+        lambda: autkc_score(y, frame, k=2),
+        lambda: top_k_report(y, frame, k=2),
+        lambda: compare_autkc(y, SCORES, frame, k=2),
+    ]
+    for call in calls:
+        with pytest.warns(UserWarning, match="names are in another order") as caught:
+            call()
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("columns", [[2, 0, 1], None])
+def test_columns_that_agree_with_labels_or_have_no_names_pass_quietly(columns):
+    labels, frame = np.array([2, 0, 1]), pd.DataFrame(SCORES, columns=columns)
+    assert_array_equal(true_label_rank(labels[Y], frame, labels=labels), RANKS)
+
+
+def test_a_rival_of_the_wrong_shape_is_described_as_it_was_given():
+    with pytest.raises(ValueError, match=r"score_b has shape \(4,\)"):
+        compare_autkc(Y, SCORES, SCORES.argmax(axis=1) + 1, k=2)

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import RadiusNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 
 from skautkc.metrics import predict_top_k
 
@@ -63,3 +66,15 @@ def test_predict_is_skipped_only_for_the_class_that_vouches_for_it(echo):
 def test_bad_k(echo, k):
     with pytest.raises(ValueError, match="k must be an integer"):
         predict_top_k(echo(3), [[1, 3, 2]], k)
+
+
+def test_texts_from_a_generator_are_read_once():
+    texts = ["red fox", "old owl", "big cat"]
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, ["f", "o", "c"])
+    assert predict_top_k(model, iter(texts), 1)[0].tolist() == [["f"], ["o"], ["c"]]
+
+
+def test_a_multilabel_classifier_is_refused():
+    model = OneVsRestClassifier(LogisticRegression()).fit(np.eye(3), np.eye(3, dtype=int))
+    with pytest.raises(ValueError, match="one label per row"):
+        predict_top_k(model, np.eye(3), 2)

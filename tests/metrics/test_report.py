@@ -87,3 +87,13 @@ def test_label_without_a_column_comes_first_and_weightless_class_not_at_all():
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         top_k_report(np.arange(6), np.eye(6), **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("k", "keys"),
+    [(3, ["top_1", "top_3", "autkc_3"]), (1, ["top_1", "autkc_1"]), (None, ["top_1", "autkc_all"])],
+)
+def test_the_default_cutoffs_follow_k(k, keys):
+    report = top_k_report(range(4), np.eye(4), k=k, output_dict=True)
+    assert list(report["micro"]) == [*keys, "support"]

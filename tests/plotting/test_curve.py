@@ -5,6 +5,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import BaggingClassifier, StackingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -46,7 +48,8 @@ def test_estimators_need_not_know_the_same_classes(blobs, render):
     X, y = blobs
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
     tree = DecisionTreeClassifier(random_state=0).fit(X[y > 0], y[y > 0])
-    display = TopKCurveDisplay.from_estimator(model, X, y, baseline=tree, k=None)
+    with pytest.warns(UserWarning, match="the baseline was not trained on: 0"):
+        display = TopKCurveDisplay.from_estimator(model, X, y, baseline=tree, k=None)
     tree_curve = [5 / 6] * 6
     assert_allclose(display.curve, top_k_curve(y, model.decision_function(X)) - tree_curve)
     assert any(text.startswith("LogisticRegression (") for text in render(display.figure_))
@@ -83,6 +86,7 @@ def test_k_axis_has_whole_numbers(k, render):
     ("options", "message"),
     [
         ({"k": 0}, "k must be"),
+        ({"ax": np.empty(2, object)}, "one matplotlib Axes"),
         ({"confidence_level": 95}, "confidence_level"),
         ({"groups": Y}, "also pass confidence_level"),
         ({"baseline": B[:, :5]}, "baseline has shape"),
@@ -103,3 +107,30 @@ TopKCurveDisplay(curve=[0.5, 1]).plot()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "'plot' extra" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        BaggingClassifier(n_estimators=2),
+        StackingClassifier([("tree", DecisionTreeClassifier())], cv=2),
+    ],
+)
+def test_an_ensemble_goes_by_its_own_name(blobs, model):
+    frozen = FrozenEstimator(make_pipeline(StandardScaler(), model).fit(*blobs))
+    assert TopKCurveDisplay.from_estimator(frozen, *blobs).name == type(model).__name__
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, B), (B, None)])
+def test_a_gain_and_a_curve_cannot_share_axes(first, second):
+    ax = TopKCurveDisplay.from_predictions(Y, A, baseline=first).ax_
+    with pytest.raises(ValueError, match="Pass another ax"):
+        TopKCurveDisplay.from_predictions(Y, A, baseline=second, ax=ax)
+
+
+def test_the_band_of_a_single_point_is_visible(render):
+    display = TopKCurveDisplay.from_predictions(Y, A, k=1, confidence_level=0.95)
+    x, y = display.band_.get_paths()[0].vertices.T
+    assert x.min() < 1 < x.max()
+    assert set(y) == {*display.low, *display.high}
+    assert render(display.figure_)[:2] == ["1", "k"]

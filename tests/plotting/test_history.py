@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import pytest
+from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -74,3 +75,15 @@ def test_bad_input(blobs):
         HistoryDisplay(history=[])
     with pytest.raises(ValueError, match="must be a subplot"):
         HistoryDisplay(history=history(1, 1)).plot(plt.figure().add_axes((0, 0, 1, 1)))
+
+
+def test_one_member_does_not_stand_for_an_ensemble(blobs):
+    member = AUTKCClassifier(loss="cross_entropy", hidden_layer_sizes=(), max_epochs=1)
+    with pytest.raises(ValueError, match="BaggingClassifier has no history_"):
+        HistoryDisplay.from_estimator(BaggingClassifier(member, 2).fit(*blobs))
+
+
+def test_a_second_history_needs_its_own_subplot():
+    display = HistoryDisplay(history=history(1, 2)).plot()
+    with pytest.raises(ValueError, match="ax must be empty"):
+        display.plot(display.ax_)

@@ -126,3 +126,28 @@ def test_characters_that_the_font_lacks_come_from_another():
     display = RankingDisplay.from_predictions(None, [[1, 2]], labels=["a", "の"], titles=["の"])
     display.figure_.canvas.draw()
     assert len(display.axes_[0].texts[0].get_fontfamily()) == 2
+
+
+def test_tiny_scores_keep_their_digits():
+    display = RankingDisplay.from_predictions(None, [[3e-5, 1.25e-5, -1e-5]])
+    assert texts_of(display.axes_[0])[1::2] == ["3e-05", "1.25e-05", "-1e-05"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"titles": "abc"}, "put it in a list"),
+        ({"images": "cat.jpg"}, "put it in a list"),
+        ({"ax": []}, "one matplotlib Axes"),
+    ],
+)
+def test_one_thing_for_many_or_many_for_one_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        RankingDisplay.from_predictions(None, SCORES, **options)
+
+
+def test_columns_named_in_another_order_are_pointed_out():
+    with pytest.warns(UserWarning, match="names are in another order"):
+        RankingDisplay.from_predictions(
+            None, pd.DataFrame(SCORES, columns=LABELS[::-1]), labels=LABELS
+        )

@@ -92,3 +92,23 @@ def test_candidates_that_failed_or_lack_the_parameter_are_left_out(render):
 def test_bad_input(table, name, message):
     with pytest.raises(ValueError, match=message):
         SensitivityDisplay.from_cv_results(table, name)
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([1, 1.0, np.int64(1), np.float64(1)], ["1", "1.0"]),
+        (["a", np.str_("a")], ["a"]),
+        ([float("nan"), 2, float("nan"), 1], ["1", "2", "nan"]),
+        ([0.99999, 0.999999], ["0.99999", "0.999999"]),
+        ([0.12345671, 0.12345672, 0.5], ["0.12345671", "0.12345672", "0.5"]),
+        ([f"loss{i}" for i in range(20)], [f"loss{i}" for i in range(20)]),
+        (
+            [KNeighborsClassifier(n, weights="distance") for n in (3, 4)],
+            [f"KNeighbors…ighbors={n}, weights…" for n in (3, 4)],
+        ),
+    ],
+)
+def test_each_distinct_value_has_one_box_with_its_own_label(values, labels):
+    display = SensitivityDisplay.from_cv_results(results(values), "k")
+    assert [text.get_text() for text in display.ax_.get_xticklabels()] == labels
