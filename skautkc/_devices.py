@@ -1,5 +1,6 @@
 """Where torch computes, and in what precision."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -46,6 +47,11 @@ def resolve_precision(precision: Any, device: torch.device) -> torch.dtype:
             features.get("avx512_bf16") or features.get("amx_bf16")
         )
     return torch.bfloat16 if native else torch.float32
+
+
+def cpu_copy(module: Any) -> Any:
+    """A copy of a torch module that later changes to it do not reach. A factory stays as it is."""
+    return copy.deepcopy(module).cpu() if isinstance(module, torch.nn.Module) else module
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:

@@ -1,6 +1,7 @@
 """Spreads the workers of a stock scikit-learn search over GPUs."""
 
 import os
+import re
 import tempfile
 import time
 import warnings
@@ -49,8 +50,8 @@ def gpu_workers(
     n_found = torch.cuda.device_count()
     visible = _visible_ids()
     ids = _choose_ids(devices, visible, n_found)
-    own_numbers = {id_: n for n, id_ in enumerate(visible or map(str, range(n_found)))}
-    missing = [id_ for id_ in ids if own_numbers.get(id_, 0 if "-" in id_ else n_found) >= n_found]
+    numbers = [_own_number(id_, visible, n_found) for id_ in ids]
+    missing = [id_ for id_, number in zip(ids, numbers, strict=True) if number is None]
     if missing:
         warnings.warn(
             f"torch sees no GPU with the id {', '.join(missing)}. A worker that gets such an id "
@@ -63,7 +64,7 @@ def gpu_workers(
         joblib.parallel_config(
             "loky", n_jobs=len(slots), initializer=_claim_slot, initargs=(folder, slots)
         ),
-        nullcontext() if missing else torch.cuda.device(own_numbers.get(ids[0], 0)),
+        nullcontext() if numbers[0] is None else torch.cuda.device(numbers[0]),
     ):
         try:
             yield
@@ -79,8 +80,22 @@ def _visible_ids() -> list[str] | None:
     return list(takewhile(_is_id, ids))
 
 
+def _own_number(id_: str, visible: list[str] | None, n_found: int) -> int | None:
+    """What this process's torch calls the GPU, or None if it does not see it."""
+    import torch
+
+    if visible is not None:
+        matches = [id_ == other for other in visible[:n_found]]
+    elif id_.isdecimal():
+        matches = [int(id_) == n for n in range(n_found)]
+    else:
+        uuids = [f"GPU-{torch.cuda.get_device_properties(n).uuid}" for n in range(n_found)]
+        matches = [uuid.startswith(id_) for uuid in uuids]
+    return matches.index(True) if any(matches) else None
+
+
 def _is_id(text: str) -> bool:
-    return text.isdecimal() or text.startswith(("GPU-", "MIG-"))
+    return re.fullmatch(r"\w[\w/-]*", text) is not None
 
 
 def _choose_ids(

@@ -1,5 +1,6 @@
 """Saves a fitted estimator as one file, which holds no pickle and runs no code when loaded."""
 
+import copy
 import os
 from importlib import import_module
 from pathlib import Path
@@ -68,10 +69,11 @@ def save_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
     try:
         write_archive(Path(path).expanduser(), "model", content)
     except UnstorableError as error:
-        raise ValueError(
-            f"{error} Reset a parameter with set_params, which leaves the fitted model as it is, "
-            "or store everything with joblib.dump(estimator, path)."
-        ) from error
+        # The network is rebuilt from module_params, so resetting those would not help.
+        can_reset = str(error).startswith("params.") and "module_params" not in str(error)
+        reset = ", or reset it with set_params, which leaves the fitted model alone"
+        advice = f"Store everything with joblib.dump(estimator, path){reset if can_reset else ''}."
+        raise ValueError(f"{error} {advice}") from error
 
 
 def _why_not_ours(estimator: Any) -> str:
@@ -121,7 +123,8 @@ def load_model(path: str | os.PathLike[str], *, module: Any = None, device: Any 
     if module is not None:
         if not content["needs_module"]:
             raise ValueError(f"{path} was not fitted with a module of yours. Leave module out.")
-        params[module_parameter] = attributes["_architecture"]["module"] = module
+        params[module_parameter] = module
+        attributes["_architecture"]["module"] = copy.deepcopy(module)
     estimator = getattr(import_module(home), content["class"])()
     estimator.__setstate__(
         {"format_version": content["format_version"], "params": params, "attributes": attributes}

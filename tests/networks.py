@@ -1,5 +1,6 @@
 """Small modules that stand for a user's own, importable by worker processes."""
 
+import torch
 from torch import nn
 
 
@@ -21,3 +22,16 @@ def tiny_backbone():
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
     )
+
+
+class RandomFeatures(nn.Module):
+    """Draws tensors that are in no state dict."""
+
+    def __init__(self, n_features, n_classes):
+        super().__init__()
+        self.register_buffer("directions", torch.randn(n_features, 16), persistent=False)
+        self.phases = torch.rand(16)
+        self.head = nn.Linear(16, n_classes)
+
+    def forward(self, inputs):
+        return self.head(torch.cos(inputs @ self.directions + self.phases.to(inputs.device)))

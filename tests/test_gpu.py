@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -128,3 +129,27 @@ def test_a_model_from_a_gpu_predicts_without_one(blobs, tmp_path):
     assert subprocess.run([sys.executable, "-c", check], input=job, env=hidden).returncode == 0
     save_model(model, tmp_path / "model")
     assert load_model(tmp_path / "model", device="cpu").score(*blobs) > 0.8
+
+
+@pytest.mark.parametrize(("optimizer", "precision"), [("adamw", "auto"), ("sgd", "float16")])
+def test_a_timm_model_resumes(tmp_path, optimizer, precision):
+    images, y = (
+        np.random.default_rng(0).integers(256, size=(32, 32, 32, 3), dtype=np.uint8),
+        [0, 1] * 16,
+    )
+    model = AUTKCImageClassifier("test_resnet", pretrained=False, image_size=32, max_epochs=3)
+    model.set_params(optimizer=optimizer, precision=precision, checkpoint_dir=tmp_path)
+    with (
+        mock.patch.object(os, "fsync", side_effect=[None, OSError]),
+        pytest.raises(OSError, match="Cannot write"),
+    ):
+        model.fit(images, y)
+    model.fit(images, y).set_params(checkpoint_dir=None).partial_fit(images, y).partial_fit(
+        images, y
+    )
+    assert len(model.history_) == 5
+
+
+def test_a_module_that_is_on_the_gpu_pickles_on_the_cpu(blobs):
+    model = AUTKCClassifier(module=torch.nn.Linear(8, 6).cuda(), max_epochs=1).fit(*blobs)
+    assert pickle.loads(pickle.dumps(model)).module.weight.is_cpu

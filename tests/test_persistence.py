@@ -17,7 +17,7 @@ from skorch.callbacks import EpochTimer
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, MirrorDescentClassifier
 from skautkc._state.archive import read_archive, write_archive
 from skautkc.persistence import load_model, save_model
-from tests.networks import UsersNet, tiny_backbone
+from tests.networks import RandomFeatures, UsersNet, tiny_backbone
 
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
 
@@ -170,3 +170,22 @@ def test_a_file_cannot_make_timm_look_elsewhere(path, tmp_path):
     write_archive(path, "model", content)
     with pytest.raises(ValueError, match="name of a timm model"):
         load_model(path)
+
+
+def test_what_a_module_drew_outside_its_weights_comes_back(blobs, path):
+    model = network(module=RandomFeatures, random_state=None).fit(*blobs)
+    model.module_.module.directions *= 2
+    expected = model.decision_function(blobs[0])
+    save_model(model, path)
+    loaded = load_model(path, module=RandomFeatures)
+    continued = pickle.loads(pickle.dumps(model)).set_params(warm_start=True, lr=1e-12).fit(*blobs)
+    for copy in (loaded, continued):
+        np.testing.assert_allclose(copy.decision_function(blobs[0]), expected, atol=1e-6)
+
+
+def test_editing_the_backbone_after_the_fit_changes_no_pickle():
+    backbone = tiny_backbone()
+    model = BackboneFeatures(backbone, image_size=8).fit()
+    backbone[2] = torch.nn.Tanh()
+    loaded = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(loaded.transform(IMAGES), model.transform(IMAGES))

@@ -11,7 +11,13 @@ from skorch.history import History
 from skautkc._state.archive import read_archive, write_archive
 from skautkc._training.early_stopping import RestoreBestEpoch
 from skautkc._training.net import Net
-from skautkc._training.tensors import to_arrays, to_tensors
+from skautkc._training.tensors import (
+    load_optimizer,
+    load_weights,
+    to_arrays,
+    to_tensors,
+    weights_of,
+)
 
 
 class Checkpoint(Callback):
@@ -28,11 +34,11 @@ class Checkpoint(Callback):
                 state = to_tensors(read_archive(self.path, "checkpoint"))
             except ValueError as error:
                 raise ValueError(f"{error} To train this fit anew, delete that file.") from error
-            net.module_.load_state_dict(state["weights"])
+            load_weights(net.module_, state["weights"], f"{self.path} is of another network.")
             net.history = History({"batches": [], **row} for row in state["history"])
             if state["finished"]:
                 return True
-            net.optimizer_.load_state_dict(state["optimizer"])
+            load_optimizer(net.optimizer_, state["optimizer"])
             net.scaler_.load_state_dict(state["scaler"])
             for name, parameter in net.module_.named_parameters():
                 parameter.requires_grad_(name not in state["frozen"])
@@ -61,7 +67,7 @@ class Checkpoint(Callback):
         self._write(net, finished=True)
 
     def _write(self, net: Net, **state: Any) -> None:
-        state |= {"weights": net.module_.state_dict(), "history": scalar_history(net)}
+        state |= {"weights": weights_of(net.module_), "history": scalar_history(net)}
         write_archive(self.path, "checkpoint", to_arrays(state))
 
 

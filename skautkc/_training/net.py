@@ -22,7 +22,12 @@ _BATCH_HOOKS = ("on_batch_begin", "on_grad_computed", "on_batch_end")
 
 
 class StopTraining(Exception):
-    """Raised by a callback to end training. skorch uses KeyboardInterrupt, and so hides Ctrl-C."""
+    """Raise this in a callback to end training and keep the model.
+
+    skorch uses KeyboardInterrupt for that, which here abandons the fit, as Ctrl-C should.
+    """
+
+    __module__ = "skautkc.neural_network"
 
 
 class Net(ClassifierMixin, NeuralNet):
@@ -177,7 +182,7 @@ class Net(ClassifierMixin, NeuralNet):
     ) -> None:
         plan, groups, report = self.plan, self.optimizer_.param_groups, self._reports_batches()
         epoch, sizes = len(self.history) - 1, batch_sizes(len(train), self.batch_size)
-        self.module_.train()
+        _set_training_mode(self.module_)
         self.criterion_.train()
         losses, peak_lr = [], 0.0
         batches = train.batches(self.batch_size, self.device, shuffle)
@@ -199,6 +204,10 @@ class Net(ClassifierMixin, NeuralNet):
                 self._report_batch("train", (inputs, codes), loss, scores)
         # The epoch's only wait for the device.
         mean_loss = float(np.average(torch.stack(losses).tolist(), weights=sizes))
+        if not report:  # skorch's own readers of the history expect a batch in every epoch
+            self.history.new_batch()
+            self.history.record_batch("train_loss", mean_loss)
+            self.history.record_batch("train_batch_size", len(train))
         self.history.record("lr", float(peak_lr))
         self.history.record("train_loss", mean_loss)
         self.history.record("train_batch_count", len(sizes))
@@ -278,3 +287,12 @@ class Net(ClassifierMixin, NeuralNet):
             f"Training diverged: in epoch {len(self.history)}, {symptom}. Lower lr (now "
             f"{self.lr:g}) or weight_decay, or bring the features to a common scale."
         )
+
+
+def _set_training_mode(module: nn.Module) -> None:
+    """Frozen means unchanged, so a frozen BatchNorm keeps its statistics too."""
+    for layer in module.train().modules():
+        if getattr(layer, "track_running_stats", False):
+            trains = [parameter.requires_grad for parameter in layer.parameters()]
+            if trains and not any(trains):
+                layer.eval()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class Plan:
     """How many of this run's epochs use `warmup_criterion`."""
     warmup_criterion: nn.Module
     criterion: nn.Module
-    make_optimizer: Callable[[Any], torch.optim.Optimizer]
+    make_optimizer: partial[torch.optim.Optimizer]
     schedule: Schedule | None
     validation_k: int
     seed: int

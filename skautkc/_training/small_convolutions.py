@@ -29,7 +29,8 @@ def _can_be_padded(layer: nn.Conv2d) -> bool:
     return (
         max(layer.stride) > 1
         and layer.padding_mode == "zeros"
-        and all(0 < 2 * int(p) < k for p, k in zip(layer.padding, layer.kernel_size, strict=True))
+        and not isinstance(layer.padding, str)
+        and all(0 < 2 * p < k for p, k in zip(layer.padding, layer.kernel_size, strict=True))
     )
 
 

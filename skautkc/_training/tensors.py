@@ -8,6 +8,8 @@ from torch import nn
 
 from skautkc._validation import as_array
 
+_HIDDEN = "buffer:"
+
 
 def to_arrays(state: Any) -> Any:
     """`state` with arrays for tensors. Those that were on the CPU may share their memory."""
@@ -31,10 +33,33 @@ def to_tensors(state: Any) -> Any:
     return state
 
 
+def weights_of(module: nn.Module) -> dict[str, Any]:
+    """The state dict, and the buffers that it leaves out: they may be random."""
+    state = module.state_dict()
+    hidden = {_HIDDEN + name: b for name, b in module.named_buffers() if name not in state}
+    return dict(state) | hidden
+
+
 def load_weights(module: nn.Module, weights: dict[str, Any], problem: str) -> nn.Module:
     """Copy the weights into the module, or raise `problem` if they are another network's."""
+    weights = to_tensors(weights)
     try:
-        module.load_state_dict(to_tensors(weights))
+        module.load_state_dict({n: w for n, w in weights.items() if not n.startswith(_HIDDEN)})
     except RuntimeError as error:
         raise ValueError(f"{problem} torch said: {error!s:.400}") from error
+    for name, buffer in module.named_buffers():
+        # Such a buffer may also be a cache, whose name or shape its library is free to change.
+        stored = weights.get(_HIDDEN + name)
+        if stored is not None and stored.shape == buffer.shape:
+            buffer.copy_(stored)
     return module
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
+    optimizer.load_state_dict(to_tensors(stored))
+    # Fused optimizers pair a weight with its moments by position in memory, so a channels-last
+    # weight needs channels-last moments.
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if isinstance(value, torch.Tensor) and value.ndim and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

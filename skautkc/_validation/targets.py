@@ -1,5 +1,6 @@
 """Labels and the weights of rows."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -35,23 +36,32 @@ def check_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
     """One label for each row, as a 1-D array."""
     if y is None:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
-    labels = column_or_1d(as_array(y) if hasattr(y, "detach") else y, warn=True)
+    # Left to scikit-learn, pandas' nullable integers would become floats.
+    labels = as_array(y)
+    if labels.dtype.kind == "T" or (isinstance(y, list | tuple) and labels.dtype.kind == "U"):
+        _check_label_types(np.array(y, dtype=object), name)  # NumPy has made NaN into "nan"
+    labels = column_or_1d(labels.astype(object) if labels.dtype.kind == "T" else labels, warn=True)
     if len(labels) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: {n_rows} rows, but {len(labels)} labels in "
             f"{name}."
         )
-    if isinstance(y, list | tuple) and labels.dtype.kind == "U":
-        # NumPy has just turned NaN into "nan" and 1 into "1".
-        has_gaps = not all(isinstance(label, str) for label in np.ravel(np.array(y, dtype=object)))
-    else:
-        has_gaps = labels.dtype.kind == "f" and not np.isfinite(labels).all()
-    if has_gaps:
-        raise ValueError(
-            f"{name} has missing (NaN) or infinite labels, or mixes strings and numbers. Give "
-            "every row a label, all of one type."
-        )
+    if labels.dtype.kind in "OS":
+        _check_label_types(labels, name)
+        labels = labels if isinstance(labels[0], str) else np.array(labels.tolist())
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError(f"{name} has missing (NaN) or infinite labels. Give every row a label.")
     return labels
+
+
+def _check_label_types(labels: np.ndarray, name: str) -> None:
+    types = set(map(type, labels.flat))
+    if not any(all(issubclass(t, kind) for t in types) for kind in (str, (Real, np.bool_))):
+        found = ", ".join(sorted(kind.__name__ for kind in types))
+        raise ValueError(
+            f"The labels in {name} must be all strings or all numbers, with none missing; found "
+            f"{found}. Give every row a label, and convert others with astype(str)."
+        )
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from skautkc._devices import cpu_copy
 from skautkc._optional import needs_extra
 from skautkc._validation import check_count, check_flag, is_auto
 from skautkc._vision.encoder import ImageEncoder
@@ -53,7 +55,7 @@ def describe_backbone(backbone: Any, image_size: Any, auto_limit: int | None) ->
         options["img_size"] = size
     framing = {key: config[key] for key in ("crop_pct", "crop_mode", "interpolation")}
     return {
-        "module": None if name else backbone,
+        "module": None if name else cpu_copy(backbone),
         "timm_name": name,
         "timm_options": options,
         "mean": list(config["mean"]),
@@ -118,12 +120,30 @@ def _create_from_file(description: dict[str, Any], path: Path) -> nn.Module:
         raise FileNotFoundError(f"pretrained is not True, False or a file: there is no {path}.")
     try:
         overlay = {"file": str(path), "custom_load": path.suffix == ".npz"}
-        return _create(name, description, pretrained=True, pretrained_cfg_overlay=overlay)
+        backbone, twin = (
+            _create(name, description, pretrained=True, pretrained_cfg_overlay=overlay)
+            for _ in range(2)
+        )
     except (RuntimeError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
         raise ValueError(f"{path} does not hold weights for {name}: {error!s:.300}") from error
+    # timm only logs the layers that a file lacks. They stay random, so two loads differ in them.
+    missing = [n for n, p in backbone.named_parameters() if not p.equal(twin.get_parameter(n))]
+    if missing:
+        raise ValueError(
+            f"{path} lacks {len(missing)} of the weights of {name}, such as {missing[0]!r}. Save "
+            "the timm model's own state_dict(), with no prefix and not nested in another dict."
+        )
+    return backbone
 
 
-def check_pretrained(backbone: Any, pretrained: Any) -> None:
+def check_backbone(backbone: Any, pretrained: Any) -> None:
+    n_outputs = getattr(backbone, "num_classes", 0)
+    if n_outputs and hasattr(backbone, "pretrained_cfg"):
+        warnings.warn(
+            f"The backbone still has its head, so its {n_outputs} class scores would be "
+            "the features. Create it with num_classes=0.",
+            stacklevel=2,
+        )
     if isinstance(backbone, nn.Module) and pretrained is not True:
         raise ValueError(
             "pretrained applies to timm names only. A backbone that is a module keeps the "

@@ -9,10 +9,19 @@ from skautkc._optional import needs_extra
 from skautkc._vision.framing import Framing
 
 with needs_extra("vision"):
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
 # Not all that Pillow knows: some of its formats start other programs.
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000"]
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Image.Image:
@@ -24,15 +33,16 @@ def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Ima
                 raise Image.DecompressionBombError
             if min_side is not None:
                 image.draft(None, (min_side, min_side))
-            ImageOps.exif_transpose(image, in_place=True)
             image.load()
-            return _to_rgb(image)
+            # Pillow's exif_transpose also rewrites the EXIF, and fails on odd but harmless tags.
+            turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            return _to_rgb(image if turn is None else image.transpose(turn))
         except Image.DecompressionBombError as error:
             raise ValueError(
                 f"The image {path} has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it, or "
                 "raise PIL.Image.MAX_IMAGE_PIXELS."
             ) from error
-        except (OSError, SyntaxError, ValueError, EOFError) as error:
+        except Exception as error:  # Pillow's plugins raise many kinds on damaged data
             raise ValueError(
                 f"The image {path} cannot be decoded ({error}). Replace or remove it."
             ) from error

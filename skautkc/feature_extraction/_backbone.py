@@ -100,13 +100,14 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Load the backbone. `X` and `y` are not used."""
         cpu = torch.device("cpu")
-        backbones.check_pretrained(self.backbone, self.pretrained)
+        backbones.check_backbone(self.backbone, self.pretrained)
         with rollback_on_error(self), borrowed_global_generator(cpu):
-            seed_global_generator(draw_seed(self.random_state), cpu)
-            self._architecture = backbones.describe_backbone(self.backbone, self.image_size, None)
+            description = backbones.describe_backbone(self.backbone, self.image_size, None)
+            self._architecture = description | {"seed": draw_seed(self.random_state)}
+            seed_global_generator(self._architecture["seed"], cpu)
             self.image_size_ = self._architecture["framing"]["size"]
             encoder = backbones.build_encoder(self._architecture, self.backbone, self.pretrained)
-            self.n_features_out_ = backbones.count_features(encoder.cpu(), self.image_size_)
+            self.n_features_out_ = backbones.count_features(encoder, self.image_size_)
             self.module_ = encoder.freeze()
         return self
 

@@ -125,3 +125,6 @@ class NoisedTopKHingeLoss(TopKLoss):
         noised_leads = leads(scores, true, columns) + noise.gather(2, columns.unsqueeze(2))[..., 0]
         margins = self.margin.to(scores).expand(n_classes)[true[:, 0]]
         return (margins + noised_leads.mean(1)).relu()
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, margin={as_array(self.margin)}"

@@ -1,10 +1,12 @@
 """Neural classifiers that train with a cross-entropy warm-up and then a top-k loss."""
 
+from skautkc._training.net import StopTraining
 from skautkc.neural_network._features import AUTKCClassifier
 from skautkc.neural_network._images import AUTKCImageClassifier
 from skautkc.neural_network._layers import (
     Dropout,
     Float32Linear,
+    Shrink,
     SparseInputLinear,
     Standardize,
 )
@@ -14,6 +16,8 @@ __all__ = [
     "AUTKCImageClassifier",
     "Dropout",
     "Float32Linear",
+    "Shrink",
     "SparseInputLinear",
     "Standardize",
+    "StopTraining",
 ]

@@ -72,8 +72,8 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     ) -> Self:
         """Train for one epoch on these rows, at the constant rate `lr`.
 
-        The first `cross_entropy_epochs` calls are the warm-up. The first call settles the
-        network and the standardisation, so give it rows that are typical of the rest.
+        The first `cross_entropy_epochs` calls, by default 10, are the warm-up. The first call
+        settles the network and the standardisation, so give it rows that are typical.
 
         Parameters
         ----------
@@ -126,7 +126,10 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
 
     @property
     def net_(self) -> NeuralNet:
-        """The skorch net around `module_`. Its classes are positions in `classes_`."""
+        """The skorch net around `module_`, to look at: train and pickle the estimator instead.
+
+        It takes arrays, and its classes are positions in `classes_`.
+        """
         check_is_fitted(self)
         if "_net" not in vars(self) or self._net.device != resolve_device(self.device):
             self._net = _fitting.rebuild_net(self)
@@ -177,10 +180,6 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     ) -> Callable[[Any], Source]:
         """It must not refer to the estimator: a cycle would keep GPU memory alive."""
         raise NotImplementedError
-
-    def _has_foreign_network(self) -> bool:
-        """Whether the network may draw from torch's global generator."""
-        return True
 
     def _adamw_options(self, lr: float) -> dict[str, float]:
         return {}

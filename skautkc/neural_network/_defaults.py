@@ -13,6 +13,7 @@ def suggest_network(n_features: int, is_sparse: bool, hidden: Any) -> dict[str, 
 
     `hidden` is the user's choice of layers, or None.
     """
+    layers: tuple[int, ...]
     if n_features < _MANY_FEATURES:
         layers, dropout, input_dropout = (512, 256), 0.1, 0.0
     elif is_sparse:

@@ -23,7 +23,8 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
     lr, weight_decay : float or "auto", default="auto"
         "auto" depends on the optimizer. A torch class keeps its own defaults.
     optimizer_params : dict, default=None
-        Other arguments of the optimizer. A grid sets one as ``optimizer__momentum``.
+        Other arguments of the optimizer. A grid sets one as ``optimizer__momentum``. On sparse
+        input, AdamW's ``eps`` follows `lr` unless it is set here.
     lr_schedule : {"cosine", "step", "constant"}, default="cosine"
         "cosine" rises over the share ``ramp`` (0.1) of the steps, then falls to zero. "step"
         multiplies the rate by ``gamma`` (0.1) every ``step_size`` epochs (a third of them).
@@ -37,8 +38,9 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
         The share of rows that early stopping holds out, unless `fit` gets `X_val`.
     n_iter_no_change : int, default=10
         How many epochs without a new best end training.
-    validation_k : int, default=5
-        The K of the validation AUTKC. It is apart from `k`, so that a search over `k` is fair.
+    validation_k : int or None, default=5
+        The K of the validation AUTKC; None is the whole area. It is apart from `k`, so that a
+        search over `k` is fair.
     warm_start : bool, default=False
         Let `fit` keep the weights and run `max_epochs` more, on a new schedule, with no warm-up.
     callbacks : list of skorch callbacks, default=None
@@ -68,8 +70,10 @@ _ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
         The whole trained network, from raw input to a score for each class.
     history_ : list of dict
         For each epoch: ``epoch`` (from 1), ``phase`` ("warmup" or "main"), ``train_loss``, ``lr``
-        (its highest in the epoch), ``valid_autkc`` (None without validation rows), and the
-        numbers that callbacks recorded.
+        (its highest in the epoch), ``valid_autkc`` (None without validation rows; with them,
+        also ``valid_loss``), and the numbers that callbacks recorded.
+    optimizer_params_ : dict
+        What the optimizer was given besides `lr` and `weight_decay`.
     n_iter_ : int
         The number of epochs in the last call.
     best_epoch_ : int or None

@@ -12,8 +12,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 from torch import nn
 
+from skautkc._devices import cpu_copy
 from skautkc._training.rows import Rows
 from skautkc._training.sources import Source, feature_source
+from skautkc._training.tensors import to_tensors
 from skautkc._validation import as_array, check_count, check_flag, check_number, is_auto
 from skautkc.neural_network._base import NeuralClassifier
 from skautkc.neural_network._defaults import (
@@ -22,7 +24,12 @@ from skautkc.neural_network._defaults import (
     suggest_network,
 )
 from skautkc.neural_network._docs import with_shared_docs
-from skautkc.neural_network._matrix import check_finite, mean_and_scale, typical_row_norm
+from skautkc.neural_network._matrix import (
+    check_finite,
+    mean_and_scale,
+    shrinking_scale,
+    typical_row_norm,
+)
 from skautkc.neural_network._mlp import build_network
 from skautkc.neural_network._nested_params import options_of
 
@@ -45,13 +52,16 @@ class AUTKCClassifier(NeuralClassifier):
         The share of each hidden layer's outputs that is dropped while training.
     input_dropout : float or "auto", default="auto"
         The same for the features.
-    standardize : bool or "auto", default="auto"
-        Scale each feature to mean 0 and variance 1 inside the model. "auto" does so for dense
-        input, and leaves sparse input alone.
+    standardize : bool, "shrink" or "auto", default="auto"
+        True scales each feature to mean 0 and variance 1 inside the model, and is what "auto"
+        means for dense input. Sparse input stays sparse: "shrink" only brings a column with
+        values beyond 1, such as a price beside one-hot columns, into [-1, 1]. Your own module
+        gets sparse input as it is.
     module : torch.nn.Module, class or function, default=None
         Your own network, from a dense float32 batch to raw scores in the order of `classes_`. An
         instance is copied. Anything else is called as
-        ``module(n_features=, n_classes=, **module_params)``.
+        ``module(n_features=, n_classes=, **module_params)``. If it is pretrained, or takes
+        category codes, set ``standardize=False``.
     module_params : dict, default=None
         A grid sets one as ``module__width``.
     SHARED_PARAMETERS
@@ -104,7 +114,7 @@ class AUTKCClassifier(NeuralClassifier):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
-        validation_k: int = 5,
+        validation_k: int | None = 5,
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
         device: str | torch.device = "auto",
@@ -160,11 +170,10 @@ class AUTKCClassifier(NeuralClassifier):
 
     def _describe_network(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
         is_sparse, n_classes = sparse.issparse(X), len(self.classes_)
-        standardize = previous["standardize"] if previous else not is_sparse
-        if not is_auto(self.standardize):
-            standardize = check_flag(self.standardize, "standardize, unless 'auto',")
-        sparse_input = is_sparse and not standardize and self.module is None
-        row_norm = typical_row_norm(X) if sparse_input and previous is None else None
+        standardize = self._resolve_standardize(is_sparse, previous)
+        sparse_input = is_sparse and standardize is not True and self.module is None
+        is_measured = sparse_input and previous is None
+        row_norm = typical_row_norm(X, standardize == "shrink") if is_measured else None
         module_params = options_of(self, "module")
         if module_params and (self.module is None or isinstance(self.module, nn.Module)):
             raise ValueError("module_params has no effect unless module is a class or a function.")
@@ -183,9 +192,18 @@ class AUTKCClassifier(NeuralClassifier):
             "standardize": standardize,
             "sparse_input": previous["sparse_input"] if previous else sparse_input,
             "sparse_row_norm": previous["sparse_row_norm"] if previous else row_norm,
-            "module": self.module,
+            "module": cpu_copy(self.module),
             "module_params": module_params,
         }
+
+    def _resolve_standardize(self, is_sparse: bool, previous: dict[str, Any] | None) -> bool | str:
+        if isinstance(self.standardize, str) and self.standardize == "shrink":
+            return "shrink"
+        if not is_auto(self.standardize):
+            return check_flag(self.standardize, "standardize, unless 'auto' or 'shrink',")
+        if previous:
+            return previous["standardize"]
+        return True if not is_sparse else "shrink" if self.module is None else False
 
     def _resolve_shape(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
         sizes, hidden = self.hidden_layer_sizes, None
@@ -201,17 +219,21 @@ class AUTKCClassifier(NeuralClassifier):
         for name in ("dropout", "input_dropout"):
             rate = suggested[name] if is_auto(getattr(self, name)) else getattr(self, name)
             shape[name] = check_number(rate, name, at_least=0, below=1)
-        return shape
+        return shape if shape["hidden_layer_sizes"] else shape | {"dropout": 0.0}
 
     def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
         return build_network(architecture)
 
     def _first_module(self, train: Rows, seed: int) -> nn.Module:
         module = build_network(self._architecture, seed)
-        if self.standardize_:
+        if not self.standardize_:
+            return module
+        if self.standardize_ == "shrink":
+            statistics = {"scale": shrinking_scale(train.source.X, train.positions)}
+        else:
             mean, scale = mean_and_scale(train.source.X, train.positions, train.weights)
-            statistics = {"mean": torch.from_numpy(mean), "scale": torch.from_numpy(scale)}
-            module.get_submodule("standardize").load_state_dict(statistics)
+            statistics = {"mean": mean, "scale": scale}
+        module.get_submodule("standardize").load_state_dict(to_tensors(statistics))
         return module
 
     def _suggest_settings(self, n_rows: int, optimizer: str | None) -> dict[str, Any]:
@@ -227,17 +249,19 @@ class AUTKCClassifier(NeuralClassifier):
             feature_source,
             device=device,
             keep_sparse=self._architecture["sparse_input"],
-            keep_float64=self._architecture["standardize"],
+            keep_float64=self._architecture["standardize"] is True,
             reused=reused,
         )
 
-    def _has_foreign_network(self) -> bool:
-        return self._architecture["module"] is not None
+    def _draws_globally(self, architecture: dict[str, Any]) -> bool:
+        return architecture["module"] is not None
 
     def _prediction_batch_size(self) -> int:
         # Training has shown that its batch size fits in memory; a few MB more are harmless.
         width = max(self.n_features_in_, len(self.classes_), *(self.hidden_layer_sizes_ or ()))
-        return max(self.batch_size_, 0 if self._has_foreign_network() else 2**20 // width)
+        return max(
+            self.batch_size_, 0 if self._architecture["module"] is not None else 2**20 // width
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,11 +1,13 @@
 """The course of `fit` and `partial_fit`, for either neural classifier."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from skorch.history import History
+from torch import nn
 
 from skautkc._devices import resolve_device
 from skautkc._training.checkpoint import Checkpoint, scalar_history
@@ -14,8 +16,8 @@ from skautkc._training.net import Net
 from skautkc._training.plan import Plan
 from skautkc._training.progress import Progress
 from skautkc._training.rows import Rows
-from skautkc._training.skorch_callbacks import adapt_callbacks
-from skautkc._training.tensors import to_arrays, to_tensors
+from skautkc._training.skorch_callbacks import Context, adapt_callbacks
+from skautkc._training.tensors import load_optimizer, to_arrays
 from skautkc._validation import (
     check_count,
     check_flag,
@@ -39,6 +41,7 @@ from skautkc.neural_network._starting_module import starting_module
 
 # A chunk's size says nothing of the stream's, and must not move the automatic rates.
 _TYPICAL_STREAM_ROWS = 50_000
+_STREAM_WARMUP_CALLS = 10
 
 
 def fit(
@@ -51,11 +54,11 @@ def fit(
         codes = encode_known_labels(labels, model.classes_)
     else:
         model.classes_, codes = encode_labels(labels)
-        model.history_ = []
-    model._architecture = model._describe_network(X, model._architecture if goes_on else None)
+        model.history_, model._hold_out_seed = [], None
     # A resumed fit must draw what the killed one drew.
     needs_fixed_seed = model.random_state is None and model.checkpoint_dir is not None
     seed = 0 if needs_fixed_seed else draw_seed(model.random_state)
+    _describe_network(model, X, goes_on, seed)
     train, valid = split(model, X, codes, sample_weight, X_val, y_val, seed)
 
     suggested = model._suggest_settings(len(train), optimizer_name(model.optimizer))
@@ -64,22 +67,15 @@ def fit(
         settings["cross_entropy_epochs"] = 0
     warn_if_all_warmup(settings)
     plan = _plan(model, settings, seed)
-    callbacks = _callbacks(model, plan, train, valid)
+    module = starting_module(model, plan, train, goes_on)
+    callbacks = _callbacks(model, module, plan, train, valid)
     stopper = checkpoint = None
     if model.early_stopping:
         stopper = RestoreBestEpoch(check_count(model.n_iter_no_change, "n_iter_no_change"))
         callbacks.append(stopper)
-    module = starting_module(model, plan, train, goes_on)
     if model.checkpoint_dir is not None:
-        inputs = [settings, model._architecture, plan.seed, plan.epochs_before, model.classes_]
-        if goes_on or model._has_foreign_network():  # otherwise the seed decides the weights
-            inputs.append(module.state_dict() if goes_on else list(module.parameters()))
-        inputs += [
-            (model._contents_of(rows.source.X), rows.positions, rows.codes, rows.weights)
-            for rows in (train, valid)
-            if rows is not None
-        ]
-        checkpoint = Checkpoint(checkpoint_path(model, inputs), stopper)
+        path = checkpoint_path(model, settings, plan, module, [train, valid])
+        checkpoint = Checkpoint(path, stopper)
         callbacks.append(checkpoint)
 
     net = Net(module, plan, model._source_factory(plan.device), callbacks).initialize()
@@ -99,9 +95,16 @@ def partial_fit(
     X = model._check_inputs(X, reset=not goes_on)
     model.classes_ = partial_fit_classes(classes, model.classes_ if goes_on else None)
     codes = encode_known_labels(check_labels(y, X.shape[0], "y"), model.classes_)
-    model._architecture = model._describe_network(X, model._architecture if goes_on else None)
+    seed = draw_seed(model.random_state)
+    _describe_network(model, X, goes_on, seed)
     if not goes_on:
         model.history_, model._stream = [], None
+        if len(codes) < 10 and model._architecture.get("standardize") is True:
+            warnings.warn(
+                f"The first call fixes the standardisation, and has only {len(codes)} rows. Start "
+                "with more, or scale the features yourself and set standardize=False.",
+                stacklevel=3,
+            )
     stream = model._stream or {"optimizer": None, "weight_sum": 0.0, "n_rows": 0}
 
     # Weights are relative to all rows so far, so that one call can count for more than another.
@@ -115,27 +118,26 @@ def partial_fit(
 
     optimizer = optimizer_name(model.optimizer)
     batch_size = model._suggest_settings(len(train), optimizer)["batch_size"]
+    overrides = {"batch_size": batch_size, "cross_entropy_epochs": _STREAM_WARMUP_CALLS}
     suggested = model._suggest_settings(_TYPICAL_STREAM_ROWS, optimizer)
-    settings = resolve_settings(model, suggested | {"batch_size": batch_size})
+    settings = resolve_settings(model, suggested | overrides)
     phases = [row["phase"] for row in model.history_[-1:]]
     warms_up = "main" not in phases and len(model.history_) < settings["cross_entropy_epochs"]
-    plan = _plan(model, settings, draw_seed(model.random_state))
+    plan = _plan(model, settings, seed)
     plan = dataclasses.replace(plan, n_epochs=1, n_warmup_epochs=int(warms_up), schedule=None)
     module = starting_module(model, plan, train, goes_on)
-    callbacks = _callbacks(model, plan, train, None)
+    callbacks = _callbacks(model, module, plan, train, None, is_stream=True)
     net = Net(module, plan, model._source_factory(plan.device), callbacks).initialize()
     kind = type(net.optimizer_).__name__
     if stream["optimizer"] == kind:
         # The moments carry over, while lr and the like are read afresh.
         groups = net.optimizer_.state_dict()["param_groups"]
-        net.optimizer_.load_state_dict(
-            {"state": to_tensors(stream["state"]), "param_groups": groups}
-        )
+        load_optimizer(net.optimizer_, {"state": stream["state"], "param_groups": groups})
     net.train(train, None)
     state = to_arrays(net.optimizer_.state_dict()["state"])
     model._stream = {"optimizer": kind, "state": state, "weight_sum": weight_sum, "n_rows": n_rows}
     _record(model, net, settings)
-    model.best_epoch_ = None
+    model.best_epoch_ = model._hold_out_seed = None
 
 
 def rebuild_net(model: Any) -> Net:
@@ -158,6 +160,12 @@ def _refuse_whole_set_settings(model: Any) -> None:
             raise ValueError(f"{setting} needs all the rows at once. Unset it, or use fit.")
 
 
+def _describe_network(model: Any, X: Any, goes_on: bool, seed: int) -> None:
+    previous = model._architecture if goes_on else None
+    first_seed = previous["seed"] if previous else seed
+    model._architecture = model._describe_network(X, previous) | {"seed": first_seed}
+
+
 def _plan(model: Any, settings: dict[str, Any], seed: int) -> Plan:
     return make_plan(
         model,
@@ -169,12 +177,23 @@ def _plan(model: Any, settings: dict[str, Any], seed: int) -> Plan:
     )
 
 
-def _callbacks(model: Any, plan: Plan, train: Rows, valid: Rows | None) -> list[Any]:
+def _callbacks(
+    model: Any,
+    module: nn.Module,
+    plan: Plan,
+    train: Rows,
+    valid: Rows | None,
+    is_stream: bool = False,
+) -> list[Any]:
     callbacks = adapt_callbacks(
         [] if model.callbacks is None else model.callbacks,
-        has_validation=valid is not None,
-        has_schedule=plan.schedule is not None,
-        has_checkpoints=model.checkpoint_dir is not None,
+        Context(
+            parameter_names=[name for name, _ in module.named_parameters()],
+            has_validation=valid is not None,
+            has_schedule=plan.schedule is not None,
+            has_checkpoints=model.checkpoint_dir is not None,
+            is_stream=is_stream,
+        ),
     )
     return [*callbacks, Progress(len(train))] if model.verbose else callbacks
 
@@ -192,5 +211,10 @@ def _record(model: Any, net: Net, settings: dict[str, Any]) -> None:
     vars(model).update({f"{name}_": value for name, value in settings.items()})
     if model.k_ is not None:
         model.k_ = min(model.k_, len(model.classes_) - 1)
+    model.optimizer_params_ = {
+        name: value
+        for name, value in net.plan.make_optimizer.keywords.items()
+        if name not in settings
+    }
     net.optimizer_.state.clear()  # twice the size of the weights, and on their device
     model.module_, model._net = net.module_.eval(), net

@@ -100,7 +100,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
-        validation_k: int = 5,
+        validation_k: int | None = 5,
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
         device: str | torch.device = "auto",
@@ -149,7 +149,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         return check_images(X)
 
     def _describe_network(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
-        backbones.check_pretrained(self.backbone, self.pretrained)
+        backbones.check_backbone(self.backbone, self.pretrained)
         size, auto_limit = self.image_size, None
         if is_auto(size) and previous:
             size = previous["framing"]["size"]
@@ -199,4 +199,4 @@ def _add_head(encoder: ImageEncoder, architecture: dict[str, Any]) -> nn.Module:
     if architecture["frozen"]:
         encoder.freeze()
     head = Float32Linear(width, architecture["n_classes"])
-    return nn.Sequential(OrderedDict(encoder=encoder, head=head))
+    return nn.Sequential(OrderedDict(encoder=encoder, head=head)).float()

@@ -28,6 +28,22 @@ class Standardize(nn.Module):
         return (inputs - self.mean.to(inputs.dtype)).div_(self.scale.to(inputs.dtype)).float()
 
 
+class Shrink(nn.Module):
+    """Divides each column of dense or sparse rows by its `scale`, which keeps zeros zero."""
+
+    __module__ = "skautkc.neural_network"
+    scale: Tensor
+
+    def __init__(self, n_features: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(n_features, dtype=torch.float32))
+
+    def forward(self, inputs: Tensor | SparseRows) -> Tensor | SparseRows:
+        if isinstance(inputs, SparseRows):
+            return inputs._replace(values=inputs.values / self.scale[inputs.columns])
+        return inputs / self.scale
+
+
 class Dropout(nn.Module):
     """Dropout of dense or sparse rows, with a generator that the classifier lends it."""
 

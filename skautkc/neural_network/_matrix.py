@@ -14,6 +14,11 @@ def _blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
+def _row_blocks(X: Any, positions: np.ndarray) -> Iterator[Any]:
+    cells_per_row = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
+    return (X[positions[block]] for block in _blocks(len(positions), cells_per_row))
+
+
 def check_finite(X: Any) -> None:
     cells = X.data[:, None] if sparse.issparse(X) else X
     for block in _blocks(*cells.shape):
@@ -30,9 +35,22 @@ def check_finite(X: Any) -> None:
         )
 
 
-def typical_row_norm(X: Any) -> float:
+def shrinking_scale(X: Any, positions: np.ndarray) -> np.ndarray:
+    """Each column's largest magnitude in the given rows, but at least 1."""
+    scale = np.ones(X.shape[1])
+    for rows in _row_blocks(X, positions):
+        if sparse.issparse(rows):
+            np.maximum.at(scale, rows.indices, np.abs(rows.data, dtype=float))
+        else:
+            np.maximum(scale, np.abs(rows, dtype=float).max(0), out=scale)
+    return scale
+
+
+def typical_row_norm(X: Any, is_shrunk: bool) -> float:
     """The root mean square of a CSR matrix's row lengths, to the nearest power of two."""
-    squares = (np.square(X.data[block], dtype=float).sum() for block in _blocks(X.nnz, 1))
+    positions = np.arange(X.shape[0])
+    scale = shrinking_scale(X, positions) if is_shrunk else np.ones(X.shape[1])
+    squares = (np.square(r.data / scale[r.indices]).sum() for r in _row_blocks(X, positions))
     mean_square = sum(squares) / X.shape[0]
     return 2.0 ** round(np.log2(mean_square) / 2) if 0 < mean_square < np.inf else 1.0
 

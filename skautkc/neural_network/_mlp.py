@@ -11,6 +11,7 @@ from torch import nn
 from skautkc.neural_network._layers import (
     Dropout,
     Float32Linear,
+    Shrink,
     SparseInputLinear,
     Standardize,
     randomize,
@@ -24,7 +25,8 @@ def build_network(architecture: dict[str, Any], seed: int = 0) -> nn.Module:
         return _users_module(architecture)
     layers: dict[str, nn.Module] = {}
     if architecture["standardize"]:
-        layers["standardize"] = Standardize(architecture["n_features"])
+        scaler = Shrink if architecture["standardize"] == "shrink" else Standardize
+        layers["standardize"] = scaler(architecture["n_features"])
     layers |= (
         _perceptron(architecture, seed) if is_ours else {"module": _users_module(architecture)}
     )
@@ -49,7 +51,8 @@ def _perceptron(architecture: dict[str, Any], seed: int) -> dict[str, nn.Module]
     head = (SparseInputLinear if is_sparse else Float32Linear)(width, architecture["n_classes"])
     if hidden:  # a linear model has no symmetry to break, and starts at zero
         randomize(head, width, generator)
-    return layers | {"head": head}
+    # The caller may have changed torch's default type.
+    return {name: layer.float() for name, layer in (layers | {"head": head}).items()}
 
 
 def _empty_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
@@ -70,4 +73,4 @@ def _users_module(architecture: dict[str, Any]) -> nn.Module:
     built = module(**arguments, **options)
     if not isinstance(built, nn.Module):
         raise ValueError(f"{usage} and return one; it returned a {type(built).__name__}.")
-    return built
+    return copy.deepcopy(built)  # a function may hand out the same layers every time

@@ -4,7 +4,6 @@ import copy
 import inspect
 import math
 import warnings
-from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -94,6 +93,7 @@ def make_plan(estimator: Any, settings: dict[str, Any], **fields: Any) -> Plan:
     """`fields` are those of the plan that depend on the call, not on the parameters."""
     device = resolve_device(estimator.device)
     schedule_options = options_of(estimator, "lr_schedule")
+    validation_k = fields["n_classes"] if estimator.validation_k is None else estimator.validation_k
     return Plan(
         device=device,
         precision=resolve_precision(estimator.precision, device),
@@ -107,8 +107,9 @@ def make_plan(estimator: Any, settings: dict[str, Any], **fields: Any) -> Plan:
         criterion=_make_criterion(estimator, settings),
         make_optimizer=_optimizer_factory(estimator, settings),
         schedule=make_schedule(estimator.lr_schedule, settings["max_epochs"], schedule_options),
-        validation_k=check_count(estimator.validation_k, "validation_k"),
-        uses_global_generator=bool(users_code(estimator)) or estimator._has_foreign_network(),
+        validation_k=check_count(validation_k, "validation_k"),
+        uses_global_generator=bool(users_code(estimator))
+        or estimator._draws_globally(estimator._architecture),
         **fields,
     )
 
@@ -127,14 +128,20 @@ def _make_criterion(estimator: Any, settings: dict[str, Any]) -> nn.Module:
         )
     if any(parameter.requires_grad for parameter in loss.parameters()):
         raise ValueError("The loss has parameters, which would not train. Move them to the module.")
+    if getattr(loss, "reduction", None) == "sum":
+        raise ValueError("The loss must have reduction='mean' or 'none': lr is set for a mean.")
     return copy.deepcopy(loss)
 
 
-def _optimizer_factory(estimator: Any, settings: dict[str, Any]) -> Callable:
+def _optimizer_factory(estimator: Any, settings: dict[str, Any]) -> partial:
     name, options = optimizer_name(estimator.optimizer), options_of(estimator, "optimizer")
     kind, defaults = (estimator.optimizer, {}) if name is None else _OPTIMIZERS[name]
     if name == "adamw":
         defaults = defaults | estimator._adamw_options(settings["lr"])
+    # torch allows only one of foreach and fused. And when float16's scaler skips a first step,
+    # fused SGD leaves its momentum uninitialised.
+    if options.get("foreach") or (name == "sgd" and estimator.precision == "float16"):
+        defaults = defaults | {"fused": False}
     options = defaults | options | {"lr": settings["lr"]}
     if name == "sgd":
         options.setdefault("nesterov", options["momentum"] != 0 and not options.get("dampening"))

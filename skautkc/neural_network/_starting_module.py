@@ -1,5 +1,6 @@
 """Makes the module that a call trains, and checks it if it is the user's."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from torch import nn
 from skautkc._devices import borrowed_global_generator, seed_global_generator
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows
-from skautkc._training.tensors import load_weights
+from skautkc._training.tensors import load_weights, weights_of
 
 
 def starting_module(model: Any, plan: Plan, train: Rows, goes_on: bool) -> nn.Module:
@@ -18,8 +19,8 @@ def starting_module(model: Any, plan: Plan, train: Rows, goes_on: bool) -> nn.Mo
     with _seeded_if_foreign(plan):
         if goes_on:
             module = load_weights(
-                model._build_module(model._architecture),
-                model.module_.state_dict(),
+                model._rebuild_module(model._architecture),
+                weights_of(model.module_),
                 "A model that goes on training cannot change the shape of its network. Restore "
                 "the old settings, or fit with warm_start=False.",
             )
@@ -46,16 +47,22 @@ def _check_module(module: nn.Module, train: Rows, n_classes: int) -> None:
     try:
         with torch.no_grad():
             scores = module.eval()(inputs)
-    except RuntimeError as error:
+    except (RuntimeError, IndexError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
-        raise ValueError(f"The module fails on a batch of the training data: {error}") from error
+        raise ValueError(
+            "The module fails on a batch of the training data, which is standardised unless "
+            f"standardize=False: {error}"
+        ) from error
     found = tuple(scores.shape) if isinstance(scores, torch.Tensor) else type(scores).__name__
     if found != (2, n_classes):
         raise ValueError(
             f"The module must return raw scores of shape (n_rows, {n_classes}), a column for each "
             f"class, but 2 rows gave {found}."
         )
-    last = [layer for layer in module.modules() if not list(layer.children())][-1]
-    if isinstance(last, nn.Softmax) and torch.allclose(scores.sum(1), scores.new_ones(2)):
-        raise ValueError("The module must return raw scores: remove its final Softmax.")
+    if (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-5).all():
+        warnings.warn(
+            "The module returns probabilities, but the losses need raw scores. Remove its final "
+            "softmax.",
+            stacklevel=5,
+        )

@@ -60,9 +60,28 @@ def test_a_freezer_keeps_a_layer_as_it_was(small, blobs):
         (stock.EpochScoring("accuracy"), "early_stopping=True"),
         (stock.Checkpoint(), "checkpoint_dir"),
         (stock.PrintLog(), "verbose=True"),
+        (stock.Freezer("0.*"), "matches no parameter.*hidden0.weight"),
+        (stock.EarlyStopping("valid_autkc"), "lower_is_better=False"),
         (print, "not a skorch"),
     ],
 )
 def test_a_callback_that_cannot_work_names_the_setting_to_use(small, blobs, callback, remedy):
     with pytest.raises(ValueError, match=remedy):
         small(callbacks=[callback]).fit(*blobs)
+
+
+def test_a_plateau_is_not_measured_against_the_warm_up(small, blobs):
+    scheduler = stock.LRScheduler("ReduceLROnPlateau", patience=0, threshold=0.99)
+    model = small(callbacks=[scheduler], lr_schedule="constant", cross_entropy_epochs=3)
+    rates = [row["lr"] for row in model.fit(*blobs).history_]
+    assert rates == pytest.approx([0.03] * 5 + [0.003])
+
+
+def test_a_scheduler_is_refused_in_a_stream(small, blobs):
+    with pytest.raises(ValueError, match="restart in each partial_fit"):
+        small(callbacks=[stock.LRScheduler()]).partial_fit(*blobs, classes=range(6))
+
+
+def test_skorch_can_save_the_history(small, blobs, tmp_path):
+    small(callbacks=[stock.TrainEndCheckpoint(dirname=tmp_path)]).fit(*blobs)
+    assert "train_loss" in (tmp_path / "train_end_history.json").read_text()

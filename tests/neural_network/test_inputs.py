@@ -64,6 +64,8 @@ def test_any_label_container(small, blobs, column):
         ["a", "b", None, "a"],
         ["a", "b", float("nan"), "a"],
         ["a", 1, "b", 1],
+        pl.Series([None, "a", "b", "a"]),
+        pd.Series([1, None, 0, 1], dtype="Int64"),
         [0, 1, float("nan"), 0],
         pd.Series(["a", "b", None, "a"]),
     ],
@@ -84,8 +86,8 @@ def test_reordered_columns_are_refused(small, blobs):
 def test_a_sparse_model_scores_dense_rows_alike(small, blobs, hidden, container):
     X, y = np.where(abs(blobs[0]) > 1, blobs[0], 0), blobs[1]
     X[5] = 0
-    model = small(hidden_layer_sizes=hidden).fit(container(X), y)
-    assert not model.standardize_
+    model = small(hidden_layer_sizes=hidden, max_epochs=12).fit(container(X), y)
+    assert model.standardize_ == "shrink"
     assert model.score(X, y) > 0.7
     np.testing.assert_allclose(
         model.decision_function(container(X)), model.decision_function(X), atol=1e-4
@@ -198,3 +200,28 @@ def test_a_class_missing_from_training_shifts_no_column():
     X, y = np.tile(np.eye(5), (4, 1)), np.tile(np.arange(5), 4)
     model = AUTKCClassifier(random_state=0).fit(X[y != 0], y[y != 0])
     assert make_autkc_scorer(k=1)(model, X[y != 4], y[y != 4]) == 0.75
+
+
+@pytest.mark.parametrize("hidden", [(), (16,)])
+def test_a_price_beside_one_hot_columns_does_not_drown_them(hidden):
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 10
+    X = sparse.csr_array(np.column_stack([np.eye(10)[y], rng.normal(5e4, 1e4, 200)]))
+    model = AUTKCClassifier(hidden_layer_sizes=hidden, max_epochs=20, random_state=0)
+    assert model.fit(X, y).score(X, y) == 1
+    assert model.module_.standardize.scale.tolist() == [1] * 10 + [np.float32(X.max())]
+    assert model.optimizer_params_["eps"] > 1e-5
+
+
+@pytest.mark.parametrize(
+    ("y", "kind"),
+    [
+        (pd.Series([2**60, 2**60 + 1] * 2, dtype="Int64"), "i"),
+        (pd.Series([True, False] * 2, dtype="boolean"), "b"),
+        (np.array([3, 4] * 2, dtype=object), "i"),
+        (np.array(["a", "b"] * 2, dtype=np.dtypes.StringDType()), "O"),
+    ],
+)
+def test_nullable_and_object_labels_keep_their_values(small, y, kind):
+    classes = small().fit(np.eye(4), y).classes_
+    assert (classes.tolist(), classes.dtype.kind) == (sorted(set(y.tolist())), kind)

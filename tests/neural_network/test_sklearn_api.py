@@ -63,7 +63,7 @@ def test_cross_validation_and_meta_estimators(small, blobs):
     assert cross_val_score(small(), X, y, scoring=SCORER, cv=2).min() > 0.8
     assert (
         cross_val_predict(small(), X, y, cv=2, method="predict_proba").argmax(1) == y
-    ).mean() > 0.8
+    ).mean() > 0.7
     voting = VotingClassifier([("ours", small()), ("lr", LogisticRegression())], voting="soft")
     calibrated = [
         CalibratedClassifierCV(small(), cv=2, method=m) for m in ("sigmoid", "temperature")

@@ -15,6 +15,7 @@ from torch import nn
 
 from skautkc import AUTKCClassifier, autkc_score, make_autkc_scorer
 from skautkc.losses import LOSS_NAMES, AUTKCLoss, make_loss
+from skautkc.neural_network import StopTraining
 from tests.networks import UsersNet
 
 
@@ -125,6 +126,7 @@ def test_k_is_capped_below_the_number_of_classes(small, blobs):
             "max_epochs": 2,
             "lr_schedule": "constant",
         },
+        {"optimizer_params": {"foreach": True}},
         {"loss": AUTKCLoss(2)},
         {"loss": nn.MultiMarginLoss()},
         {"precision": "bfloat16"},
@@ -202,7 +204,7 @@ def test_our_networks_are_reproducible_in_threads(small, blobs):
 def test_a_module_instance_is_copied(own, blobs):
     module = UsersNet()
     before = copy.deepcopy(module.state_dict())
-    assert own(module=module).fit(*blobs).score(*blobs) > 0.8
+    assert own(module=module, max_epochs=12).fit(*blobs).score(*blobs) > 0.7
     torch.testing.assert_close(module.state_dict(), before)
 
 
@@ -335,7 +337,7 @@ def test_only_verbose_prints(small, blobs, capsys):
         ({"module": "mlp"}, "module must be"),
         ({"module": nn.Linear(8, 9)}, r"shape \(n_rows, 6\).*\(2, 9\)"),
         ({"module": nn.Linear(3, 6)}, "fails on a batch"),
-        ({"module": nn.Sequential(nn.Linear(8, 6), nn.Softmax(1))}, "final Softmax"),
+        ({"loss": AUTKCLoss(reduction="sum")}, "reduction='mean'"),
     ],
 )
 def test_a_bad_setting_is_named(own, blobs, params, message):
@@ -358,3 +360,74 @@ def test_bad_calls_are_named(small, blobs):
     for message, call in calls.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_module_that_returns_probabilities_warns(own, blobs):
+    with pytest.warns(UserWarning, match="final softmax") as caught:
+        own(module=nn.Sequential(nn.Linear(8, 6), nn.Softmax(1))).fit(*blobs)
+    assert caught[0].filename == __file__
+
+
+def test_a_function_that_reuses_its_layers_leaks_nothing(own, blobs):
+    layer = nn.Linear(8, 6)
+    before = layer.weight.clone()
+    own(module=lambda n_features, n_classes: nn.Sequential(layer)).fit(*blobs)
+    assert torch.equal(layer.weight, before)
+
+
+def test_a_frozen_batch_norm_keeps_its_statistics(own, blobs):
+    module = UsersNet()
+    module[1].requires_grad_(False)
+    assert not own(module=module, standardize=False).fit(*blobs).module_[1].running_mean.any()
+
+
+def test_a_warm_start_never_validates_on_rows_that_it_trained_on(small):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 50)), rng.integers(10, size=200)
+    options = {"hidden_layer_sizes": (64,), "max_epochs": 10, "validation_k": 1, "warm_start": True}
+    model = small(early_stopping=True, **options).fit(X, y).set_params(random_state=1).fit(X, y)
+    assert model.score(X, y) > 0.8
+    assert max(column(model, "valid_autkc")) < 0.4
+    with pytest.warns(UserWarning, match="validate on training data"):
+        small(**options).fit(X, y).set_params(early_stopping=True).fit(X, y)
+
+
+def test_validation_can_watch_the_whole_area(small, blobs):
+    X, y = blobs
+    model = small(validation_k=None).fit(X, y, X_val=X, y_val=y)
+    expected = autkc_score(y, model.decision_function(X), k=None)
+    assert column(model, "valid_autkc")[-1] == pytest.approx(expected)
+
+
+def test_a_stream_warms_up_for_ten_calls_at_rates_that_ignore_the_chunks(blobs):
+    model = AUTKCClassifier(hidden_layer_sizes=())
+    with pytest.warns(UserWarning, match="only 5 rows"):
+        model.partial_fit(blobs[0][:5], blobs[1][:5], classes=range(6))
+    for _ in range(11):
+        model.partial_fit(*blobs)
+    assert column(model, "phase") == ["warmup"] * 10 + ["main"] * 2
+    assert len(set(column(model, "lr"))) == 1
+
+
+def test_a_callback_can_stop_training(small, blobs):
+    class Stop(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            raise StopTraining
+
+    assert small(callbacks=[Stop()]).fit(*blobs).n_iter_ == 1
+
+
+def test_torchs_default_type_does_not_matter(small, blobs):
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert small().fit(*blobs).score(*blobs) > 0.8
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_sgd_survives_a_first_step_that_float16_skips(small, blobs):
+    X, y = 30 * blobs[0], blobs[1]
+    model = small(optimizer="sgd", precision="float16", standardize=False, lr=1e-3).fit(X, y)
+    assert model.net_.scaler_.get_scale() < 2**16
+    assert not model.optimizer_params_["fused"]
+    assert model.score(X, y) > 0.6

@@ -101,3 +101,22 @@ def test_only_a_few_batches_are_decoded_ahead(picture_files, monkeypatch):
 def test_a_bad_setting_is_named(pictures, params, message):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         BackboneFeatures(**{"backbone": NAME} | params).fit_transform(pictures[0])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda state: {"epoch": 3, "model_state_dict": state},
+        lambda state: {f"model.{name}": weight for name, weight in state.items()},
+        lambda state: dict(list(state.items())[:-12]),
+    ],
+)
+def test_a_weights_file_never_leaves_layers_random(tmp_path, spoil):
+    torch.save(spoil(timm.create_model(NAME).state_dict()), tmp_path / "weights.pth")
+    with pytest.raises(ValueError, match=r"lacks \d+ of the weights"):
+        BackboneFeatures(NAME, pretrained=tmp_path / "weights.pth").fit()
+
+
+def test_a_timm_module_with_its_head_warns():
+    with pytest.warns(UserWarning, match="num_classes=0"):
+        BackboneFeatures(timm.create_model(NAME), image_size=32).fit()

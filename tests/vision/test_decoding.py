@@ -7,7 +7,7 @@ import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, ImageOps
 from torch import nn
 
 from skautkc import BackboneFeatures
@@ -46,12 +46,17 @@ def test_every_mode_keeps_its_colour(tmp_path, image, name, colour):
     np.testing.assert_allclose(seen([tmp_path / name]), np.tile(colour, (1, 8, 8, 1)), atol=3)
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    upright = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / "turned.png", exif=exif)
-    np.testing.assert_allclose(seen([tmp_path / "turned.png"])[0], upright, atol=1e-3)
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_once(tmp_path, orientation, suffix):
+    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    exif, path = Image.Exif(), tmp_path / f"turned.{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(pixels).save(path, exif=exif, lossless=True)
+    with Image.open(path) as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
+    assert (orientation == 1) == np.array_equal(upright, pixels)
+    np.testing.assert_allclose(seen([path])[0], upright, atol=1e-3)
 
 
 def test_paths_and_arrays_give_the_same_pixels_in_order(pictures, picture_files):

@@ -1,6 +1,8 @@
+import os
 import pickle
 import socket
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -128,3 +130,21 @@ def test_a_checkpoint_sees_an_edited_file(small, picture_files, tmp_path):
     (tmp_path / "0.png").write_bytes((tmp_path / "1.png").read_bytes())
     model.fit(*picture_files)
     assert len(list(model.checkpoint_dir.iterdir())) == 2
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_channels_last_weights_resume_exactly(small, pictures, tmp_path, optimizer):
+    model, images = small(optimizer=optimizer, lr_schedule="constant"), pictures[0]
+    expected = model.set_params(cross_entropy_epochs=2).fit(*pictures).decision_function(images)
+    stream = clone(model)
+    for _ in range(5):
+        stream = pickle.loads(pickle.dumps(stream.partial_fit(*pictures, classes=pictures[1])))
+    np.testing.assert_array_equal(stream.decision_function(images), expected)
+
+    model.set_params(checkpoint_dir=tmp_path, checkpoint_tag="1")
+    with (
+        mock.patch.object(os, "fsync", side_effect=[None, None, OSError]),
+        pytest.raises(OSError, match="Cannot write"),
+    ):
+        model.fit(*pictures)
+    np.testing.assert_array_equal(model.fit(*pictures).decision_function(images), expected)
