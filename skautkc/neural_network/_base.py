@@ -17,8 +17,9 @@ from skautkc._training.module_state import ModuleState
 from skautkc._training.plan import Augment
 from skautkc._training.rows import Rows, batch_sizes
 from skautkc._training.sources import Source
-from skautkc.neural_network import _fitting
+from skautkc.neural_network import _fitting, _streaming
 from skautkc.neural_network._nested_params import NestedParams
+from skautkc.neural_network._run import rebuild_net
 
 
 class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
@@ -88,7 +89,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         self
         """
         with rollback_on_error(self), explain_out_of_memory(self._size_settings):
-            _fitting.partial_fit(self, X, y, classes, sample_weight)
+            _streaming.partial_fit(self, X, y, classes, sample_weight)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -132,7 +133,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """
         check_is_fitted(self)
         if "_net" not in vars(self) or self._net.device != resolve_device(self.device):
-            self._net = _fitting.rebuild_net(self)
+            self._net = rebuild_net(self)
         return self._net
 
     def _map_scores(self, X: Any, convert: Callable[[Tensor], Tensor]) -> np.ndarray:
