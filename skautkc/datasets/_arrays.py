@@ -14,6 +14,7 @@ from scipy import sparse
 
 from skautkc.datasets._columns import ColumnChoice, ColumnFinder, Contents, default_names
 from skautkc.datasets._labels import check_label_array
+from skautkc.datasets._warn import warn
 
 _FEATURE_ARRAYS = {"x", "data", "features"}
 _LABEL_ARRAYS = {"y", "target", "targets", "label", "labels"}
@@ -46,13 +47,18 @@ def read_npz(path: Path, choice: ColumnChoice, wants_labels: bool) -> Contents:
             labels_name = _find_array(archive, path, choice.target)
             choice = replace(choice, target=None)
         elif choice.target is None and wants_labels:
-            labels_name = _conventional_array(archive, _LABEL_ARRAYS)
+            labels_name = _conventional_array(archive, path, _LABEL_ARRAYS, "target")
 
         if choice.columns and len(choice.columns) == 1 and isinstance(choice.columns[0], str):
             features_name = _find_array(archive, path, choice.columns[0])
             choice = replace(choice, columns=None)
         else:
             features_name = _guess_features(archive, path, labels_name)
+            if wants_labels and not labels_name and choice.target is None and archive.files[1:]:
+                warn(
+                    f"{path} holds the arrays {archive.files}, and none is loaded as labels. Name "
+                    f"them with target=, or pass columns={features_name!r} if there are none."
+                )
 
         contents = _split_columns(_load_member(archive, path, features_name), path, choice)
         if labels_name is None:
@@ -64,7 +70,7 @@ def read_npz(path: Path, choice: ColumnChoice, wants_labels: bool) -> Contents:
 def load_npz_labels(path: Path, name: str | int | None) -> np.ndarray:
     with _open_npz(path) as archive:
         if name is None:
-            name = _conventional_array(archive, _LABEL_ARRAYS)
+            name = _conventional_array(archive, path, _LABEL_ARRAYS, "target")
         if name is None and len(archive.files) != 1:
             raise ValueError(f"{path} holds the arrays {archive.files}. Name one with target=.")
         return _load_member(archive, path, _find_array(archive, path, name or 0))
@@ -100,14 +106,18 @@ def _take_columns(matrix: Any, positions: list[int], path: Path) -> Any:
     return matrix[:, positions]
 
 
-def _conventional_array(archive: NpzFile, conventional_names: set[str]) -> str | None:
-    matches = [name for name in archive.files if name.lower() in conventional_names]
-    return matches[0] if len(matches) == 1 else None
+def _conventional_array(archive: NpzFile, path: Path, names: set[str], argument: str) -> str | None:
+    matches = [name for name in archive.files if name.lower() in names]
+    if len(matches) > 1:
+        raise ValueError(f"{path} holds the arrays {matches}. Choose one with {argument}=.")
+    return matches[0] if matches else None
 
 
 def _guess_features(archive: NpzFile, path: Path, labels_name: str | None) -> str:
     others = [name for name in archive.files if name != labels_name]
-    name = others[0] if len(others) == 1 else _conventional_array(archive, _FEATURE_ARRAYS)
+    if len(others) == 1:
+        return others[0]
+    name = _conventional_array(archive, path, _FEATURE_ARRAYS, "columns")
     if name is None:
         raise ValueError(
             f"{path} holds the arrays {archive.files}. Name the features with columns=, and the "

@@ -64,7 +64,7 @@ def load_features(
         The features, in the order wanted; by default all columns but the target. In an ``.npz``,
         one name chooses the features' array.
     drop : list of str or int, default=None
-        Columns to leave out.
+        Columns to leave out. A pandas index in a Parquet file is left out unasked.
     format : {"csv", "parquet", "npy", "npz", "svmlight"}, default=None
         By default the suffix decides, and an unknown one means ``"csv"``.
     header : bool, default=None
@@ -196,6 +196,7 @@ def _read_text(file: Path, choice: ColumnChoice, options: TextOptions) -> Conten
 def _read_table(table: Table, features: list[int], target: int | None) -> Contents:
     data = table.read_features(features)
     labels = None if target is None else table.read_labels(target)
+    table.warn_of_saved_index(features, target)
     return Contents(data, labels, table.feature_names(features))
 
 
@@ -204,7 +205,11 @@ def _check_file(path: Any, argument: str) -> Path:
         raise ValueError(f"{argument} must be a file's path, got a {type(path).__name__}.")
     file = Path(path).expanduser()
     if file.is_dir():
-        raise IsADirectoryError(f"{file} is a folder. For images, use load_image_folder.")
+        raise IsADirectoryError(
+            f"{file} is a folder, but {argument} must be one file. Join a partitioned Parquet "
+            "table with pd.read_parquet(folder).to_parquet(file). For images, use "
+            "load_image_folder."
+        )
     if not file.exists():
         raise FileNotFoundError(f"There is no file {path}. URLs and patterns are not supported.")
     return file

@@ -23,6 +23,14 @@ _FORMAT_OF_SUFFIX = {
 _UNSUPPORTED_SUFFIXES = {
     **dict.fromkeys([".pkl", ".pickle", ".joblib", ".pt", ".pth"], "a pickle, which can run code"),
     **dict.fromkeys([".xls", ".xlsx", ".ods"], "a spreadsheet"),
+    **dict.fromkeys([".feather", ".ftr", ".arrow", ".ipc"], "an Arrow (Feather) file"),
+    **dict.fromkeys([".h5", ".hdf", ".hdf5"], "an HDF5 file"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "a JSON file"),
+    **dict.fromkeys([".db", ".sqlite", ".duckdb"], "a database"),
+    **dict.fromkeys(
+        [".mat", ".rds", ".rdata", ".sav", ".dta", ".sas7bdat", ".orc", ".avro", ".safetensors"],
+        "in a binary format that is not supported",
+    ),
     **dict.fromkeys([".zst", ".7z", ".rar", ".tar", ".tgz"], "an archive that must be unpacked"),
 }
 

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from skautkc.datasets._columns import ColumnChoice, shorten
 from skautkc.datasets._text import TextTable
+from skautkc.datasets._warn import warn
 
 LABEL_HEADINGS = {"label", "labels", "class", "target", "category"}
 _MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none"}
@@ -60,11 +62,24 @@ def _has_header(table: TextTable, features: Sequence[int], target: int | None) -
             f"number. If the row is a header, pass header=True. {table.advise_on(cell)}"
         )
     heads_labels = target is not None and first_row[target].casefold() in LABEL_HEADINGS
-    if table.sniffed_header or heads_labels or _numbers_the_columns(table, features):
-        raise ValueError(
-            f"{table.path}: the first row, {shorten(table.delimiter.join(first_row))!r}, could be "
-            "a header or data. Pass header=True or header=False, or skip_rows= if it is a title."
-        )
+    doubt = (
+        f"{table.path}: the first row, {shorten(table.delimiter.join(first_row))!r}, could be a "
+        "header or data. Pass header=True or header=False, or skip_rows= if it is a title."
+    )
+    if not first_row[0]:
+        doubt += " If the first column is a saved row index, also pass drop=[0]."
+    # The features may be only some of the numbered columns.
+    counts_up = _counts_up(cells) or _counts_up([cell for cell in first_row if cell])
+    is_whole = [all(row[position].isdecimal() for position in filled) for row in table.head]
+    # A few columns of small whole numbers can count up by chance.
+    by_chance = len(cells) < 2 or (len(cells) < 5 and all(is_whole))
+    # Numbered columns of which some were removed, or years, above fractions.
+    stands_out = len(cells) > 2 and is_whole[0] and not any(is_whole[1:] or [True])
+    rises = stands_out and all(float(a) < float(b) for a, b in pairwise(cells))
+    if table.sniffed_header or heads_labels or rises or (counts_up and not by_chance):
+        raise ValueError(doubt)
+    if counts_up:
+        warn(f"{doubt} It is loaded as data.")
     return False
 
 
@@ -72,10 +87,6 @@ def _could_be_name(cell: str) -> bool:
     return any(map(str.isalpha, cell)) and cell.casefold() not in _MISSING_MARKS
 
 
-def _numbers_the_columns(table: TextTable, features: Sequence[int]) -> bool:
-    """Whether the first row is pandas' default header: 0, 1, 2 and so on."""
-    first_row, *other_rows = ([row[position] for position in features] for row in table.head)
-    counts = [list(map(str, numbers)) for numbers in (features, range(len(features)))]
-    # A few columns of small whole numbers can count up by chance.
-    by_chance = len(features) < 5 and all(cell.isdigit() for row in other_rows for cell in row)
-    return first_row in counts and len(features) > 1 and not by_chance
+def _counts_up(cells: list[str]) -> bool:
+    """Whether these are pandas' default column names: 0, 1, 2 and so on."""
+    return bool(cells) and cells == list(map(str, range(len(cells))))

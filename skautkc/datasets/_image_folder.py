@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -19,7 +20,10 @@ _IMAGE_SUFFIXES = (
 # Photographs that Pillow cannot decode. Unlike a stray text file, their owner would miss them.
 _UNDECODABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train|test|val|dev|eval|pred|holdout|unlabell?ed)"
+    r"(?:ing|id|idation|uation|ict|iction)?(?:set|data|images)?(?![a-z])"
+)
 
 
 def load_image_folder(
@@ -75,7 +79,7 @@ def load_image_folder(
             f"{root} holds no images. Expected a folder for each class, with files that end in "
             f"{', '.join(_IMAGE_SUFFIXES)}."
         )
-    _refuse_folder_of_splits(root, images)
+    _check_for_splits(root, {label: images[label] for label in classes})
 
     left_out = {
         "photographs in a format that must be converted to JPEG or PNG first": _with_suffix(
@@ -136,14 +140,19 @@ def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
             yield entry.path
 
 
-def _refuse_folder_of_splits(root: Path, images: dict[str, list[str]]) -> None:
+def _check_for_splits(root: Path, images: dict[str, list[str]]) -> None:
     """One level too high, a data set would load with the labels "train" and "test"."""
-    classes = [label for label in images if images[label]]
-    if not all(label.lower() in _SPLIT_NAMES for label in classes):
+    splits = {name: found[1] for name in images if (found := _SPLIT_WORD.search(name.lower()))}
+    # "bullet_train" and "test_tube" are classes among many, and so are two kinds of train.
+    if not splits or 2 * len(splits) < len(images):
         return
-    for split in classes:
-        if Path(images[split][0]).parent != root / split:
-            raise ValueError(
-                f"The folders in {root} are splits ({', '.join(classes)}), not classes. "
-                f"Load one of them, such as {root / split}."
-            )
+    named_as_splits = len(set(splits.values())) > 1 or len(images) == 1
+    nested = any(Path(images[split][0]).parent != root / split for split in splits)
+    message = (
+        f"The folders in {root} look like splits ({', '.join(splits)}), not classes. "
+        f"Load one of them, such as {root / next(iter(splits))}."
+    )
+    if named_as_splits and nested and len(splits) == len(images):
+        raise ValueError(message)
+    if named_as_splits or nested:
+        warn(f"{message} Their names are loaded as the labels.")

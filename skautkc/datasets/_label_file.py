@@ -50,7 +50,9 @@ def _find_labels(table: Table, column: Column | None) -> int:
             f"{table.path} has {table.width} columns. Choose the labels with target=, or put "
             "quotes around labels that hold a separator."
         )
-    return table.finder().find(0 if column is None else column)
+    position = table.finder().find(0 if column is None else column)
+    table.warn_of_saved_index([], position)
+    return position
 
 
 def _starts_with_heading(table: TextTable, column: int | None, n_rows: int) -> bool:

@@ -1,13 +1,17 @@
 """Checks that labels from any kind of file go through."""
 
+import re
 import unicodedata
 from collections import defaultdict
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from skautkc._validation import list_labels
 from skautkc.datasets._warn import warn
+
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d{1,3})?")
 
 
 def find_missing(labels: np.ndarray) -> np.ndarray:
@@ -25,20 +29,30 @@ def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
     """Warn of classes that are probably one class typed in several ways, or have stray spaces."""
     if classes.dtype.kind != "U":
         return
-    spellings = defaultdict(list)
+    spellings: dict[str | Decimal, list[str]] = defaultdict(list)
     for label in classes.tolist():
-        spellings[unicodedata.normalize("NFC", label).strip().casefold()].append(label)
+        text = unicodedata.normalize("NFC", label).strip().casefold()
+        key = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
+        spellings[key].append(label)
+    numbers = {key: group[0] for key, group in spellings.items() if isinstance(key, Decimal)}
+    as_floats = [label for label in numbers.values() if "." in label or "," in label]
     groups = [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
     padded = np.array([label for label in classes.tolist() if label != label.strip()])
     if groups:
         warn(
-            f"{source}: these labels differ only in letter case, surrounding spaces or Unicode "
-            f"form, and are kept as separate classes: {'; '.join(groups)}."
+            f"{source}: these labels differ only in letter case, surrounding spaces, Unicode form "
+            f"or how a number is written, and are kept as separate classes: {'; '.join(groups)}."
         )
     elif len(padded):
         warn(
             f"{source}: these labels keep the spaces around them: {list_labels(padded)}. If a "
             "space follows every separator, pass both as delimiter=, such as ', '."
+        )
+    elif as_floats and all(number == number.to_integral_value() for number in numbers):
+        warn(
+            f"{source}: whole-number labels are written as floats, such as {as_floats[0]!r}, and "
+            "stay text, which matches no other spelling of the number. Save them as integers "
+            "(fmt='%d' in np.savetxt), or convert them with .astype(float).astype(int)."
         )
 
 

@@ -1,5 +1,6 @@
 """Turning the columns of a text or Parquet table into features and labels."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,11 @@ from skautkc.datasets._duckdb import Session
 from skautkc.datasets._labels import find_missing
 from skautkc.datasets._warn import warn
 
-_INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}
+_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__")
+_LIST_ADVICE = (
+    "If the column holds embeddings, save them with np.save('X.npy', np.stack(frame[column])), "
+    "and load that with this file as target_file=. Otherwise leave it out with drop=."
+)
 
 
 class Table(ABC):
@@ -56,9 +61,9 @@ class Table(ABC):
         if first_faults:
             row, position = min(first_faults)
             cell = self.select(f"c{position}::VARCHAR")[row]
+            advice = _LIST_ADVICE if cell.startswith("[") else self.advise_on(cell)
             raise ValueError(
-                f"{self._locate(row, position)}: {shorten(cell)!r} is not a number. "
-                f"{self.advise_on(cell)}"
+                f"{self._locate(row, position)}: {shorten(cell)!r} is not a number. {advice}"
             )
         return np.stack([np.ma.getdata(column) for column in columns], axis=1)
 
@@ -83,14 +88,20 @@ class Table(ABC):
     def feature_names(self, positions: Sequence[int]) -> list[str]:
         if not self.names:
             return default_names(len(positions))
-        for position in positions:
-            if self.names[position] in _INDEX_NAMES:
-                warn(
-                    f"{self.path}: column {position} has no name of its own, and is loaded as a "
-                    f"feature. If it is a saved row index, pass drop=[{position}]."
-                )
-                break
         return [self.names[position] for position in positions]
+
+    def warn_of_saved_index(self, features: Sequence[int], target: int | None) -> None:
+        unnamed = {i for i, name in enumerate(self.names) if _INDEX_NAME.fullmatch(name)}
+        if target in unnamed:
+            warn(
+                f"{self.path}: column {target} has no name of its own, and is loaded as the "
+                f"labels. If it is a saved row index, pass drop=[{target}] and another target=."
+            )
+        if loaded := sorted(unnamed.intersection(features)):
+            warn(
+                f"{self.path}: column {loaded[0]} has no name of its own, and is loaded as a "
+                f"feature. If it is a saved row index, pass drop={loaded}."
+            )
 
     def _locate(self, row: int, position: int) -> str:
         name = self.names[position] if self.names else ""

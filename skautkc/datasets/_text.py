@@ -18,7 +18,7 @@ import numpy as np
 
 from skautkc.datasets._columns import ColumnFinder
 from skautkc.datasets._duckdb import Session, connect
-from skautkc.datasets._files import open_decompressed
+from skautkc.datasets._files import FORMATS, open_decompressed
 from skautkc.datasets._table import Table
 
 MAX_LINE_LENGTH = 2_000_000  # DuckDB's own limit
@@ -122,13 +122,19 @@ class TextTable(Table):
         return f"row {row + 1} of the data (line {lines[row]})"
 
     def advise_on(self, cell: str) -> str:
-        if re.fullmatch(r"[\d\s.,;'\u2019eE+-]*\d", cell.strip()):
-            return (
-                "If that is a decimal comma, pass decimal=',' (and delimiter=). Thousands "
-                "separators must be removed, and a column of dates or codes left out with drop=."
-            )
         if re.search(r"\s\d+:\S", cell):
             return "If this is an svmlight file, pass format='svmlight'."
+        if self.width == 1 and len(cell.split()) > 1:
+            return (
+                "If single spaces separate the columns, as np.savetxt writes them, pass "
+                "delimiter=' '. Columns aligned with several spaces need np.loadtxt."
+            )
+        if re.fullmatch(r"[\d\s.,;'\u2019eE+-]*\d", cell.strip()):
+            comma = "If that is a decimal comma, pass decimal=',' (and delimiter=). "
+            return (
+                f"{comma if ',' in cell else ''}Thousands separators must be removed, and a "
+                "column of dates or codes left out with drop=."
+            )
         return (
             "Correct it, or pass na_values= if it marks a missing value. If the whole column is "
             "text, make it the target= or leave it out with drop=. If the table was split in the "
@@ -220,7 +226,8 @@ def _copy_as_utf8(path: Path, copy: Path, options: TextOptions) -> np.ndarray:
         except UnicodeError as error:
             raise ValueError(
                 f"{path} is not {options.encoding} text ({error}). Pass its encoding=, such as "
-                "'cp1252' or 'utf-16', or its format= if it is not text."
+                "'cp1252' or 'utf-16'. If it is not text, pass its format=, or save it as one of "
+                f"{', '.join(FORMATS)}."
             ) from None
     if not kept:
         raise ValueError(f"{path} has no rows of data.")

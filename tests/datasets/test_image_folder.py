@@ -60,14 +60,35 @@ def test_lookalike_folders_are_listed(folder_of):
         assert len(load_image_folder(folder_of("cat/a.jpg", "cat /a.jpg")).target_names) == 2
 
 
-def test_splits_are_not_taken_for_classes(folder_of):
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "train/cat test/cat",
+        "train/cat",
+        "seg_train/cat seg_test/cat seg_pred",
+        "train/cat test/cat predict",
+        "TrainingSet/cat val2017/cat",
+    ],
+)
+def test_splits_are_not_taken_for_classes(folder_of, folders):
     with pytest.raises(ValueError, match="splits"):
-        load_image_folder(folder_of("train/cat/a.jpg", "test/cat/a.jpg"))
+        load_image_folder(folder_of(*(f"{folder}/a.jpg" for folder in folders.split())))
 
 
-def test_a_class_may_be_called_train(folder_of):
-    root = folder_of("train/a.jpg", "tram/a.jpg")
-    assert load_image_folder(root).target.tolist() == ["train", "tram"]
+@pytest.mark.parametrize(
+    "folders", ["train test", "train", "train/cat test/cat extra/cat", "train/cat other"]
+)
+def test_folders_that_may_be_splits_are_pointed_out(folder_of, folders):
+    with pytest.warns(UserWarning, match="splits"):
+        load_image_folder(folder_of(*(f"{folder}/a.jpg" for folder in folders.split())))
+
+
+@pytest.mark.parametrize(
+    "classes", ["train tram", "bullet_train steam_train", "ant bee cat test_tube train", "valley"]
+)
+def test_a_class_may_be_called_train(folder_of, classes):
+    root = folder_of(*(f"{label}/a.jpg" for label in classes.split()))
+    assert load_image_folder(root).target.tolist() == classes.split()
 
 
 def test_links_are_followed_but_not_in_circles(folder_of):

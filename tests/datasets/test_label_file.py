@@ -82,6 +82,17 @@ def test_labels_never_slip_against_their_rows(labels_in, content, message):
         labels_in(content)
 
 
+def test_a_saved_index_does_not_pass_for_labels(labels_in):
+    with pytest.warns(UserWarning, match="saved row index"):
+        labels_in(pd.Series(LABELS).to_csv(), header=True, target=0)
+
+
+def test_labels_from_savetxt_stay_as_written_with_a_warning(labels_in, tmp_path):
+    np.savetxt(tmp_path / "y.txt", [1, 0, 1])
+    with pytest.warns(UserWarning, match="written as floats"):
+        assert labels_in(tmp_path / "y.txt")[0] == "1.000000000000000000e+00"
+
+
 def test_one_hot_labels_are_refused(labels_in, tmp_path):
     with pytest.raises(ValueError, match="one number or string a row"):
         labels_in(tmp_path / "X.npy")

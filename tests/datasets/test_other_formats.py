@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -44,7 +46,6 @@ def test_parquet_names_that_differ_in_case_stay_apart(tmp_path):
     ("columns", "message"),
     [
         ({"a": ["1", "x"], "y": [0, 1]}, "row 1, column 'a'.*not numeric"),
-        ({"a": [[1.0], [2.0]], "y": [0, 1]}, "row 1, column 'a'.*not numeric"),
         ({"a": [1, 2], "y": ["x", None]}, "row 2, column 'y': the label is missing"),
         ({"a": [1, 2], "y": pd.array([1, None])}, "row 2, column 'y': the label is missing"),
         ({"a": [1, 2], "y": [["x"], ["y", "z"]]}, "column 'y'.*one number or string a row"),
@@ -53,6 +54,51 @@ def test_parquet_names_that_differ_in_case_stay_apart(tmp_path):
 def test_bad_parquet_columns(tmp_path, columns, message):
     with pytest.raises(ValueError, match=message):
         load_parquet(tmp_path, columns, target="y")
+
+
+@pytest.mark.parametrize("index", [[3, 1], pd.Index(["u", "v"], name="id"), [[3, 1], ["u", "v"]]])
+def test_a_pandas_index_is_neither_feature_nor_labels(tmp_path, index):
+    frame, file = pd.DataFrame({"a": [0.5, 1.5], "y": [7, 8]}, index), tmp_path / "table.parquet"
+    frame.to_parquet(file)
+    loaded = load_features(file, target=-1)
+    assert (loaded.data.tolist(), loaded.feature_names) == ([[0.5], [1.5]], ["a"])
+    assert loaded.target.tolist() == [7, 8]
+    frame[["y"]].to_parquet(tmp_path / "y.parquet")
+    assert load_features(file, target_file=tmp_path / "y.parquet").target.tolist() == [7, 8]
+
+
+def test_a_pandas_index_is_chosen_by_name_wherever_it_is_stored(tmp_path):
+    frame = pd.DataFrame({"a": [0.5, 1.5], "b": [2, 3]}, pd.Index(["u", "v"], name="id"))
+    file = tmp_path / "table.parquet"
+    pq.write_table(pa.table(frame).select(["id", "a", "b"]), file)
+    loaded = load_features(file, target="id")
+    assert (loaded.data.tolist(), loaded.target.tolist()) == ([[0.5, 2], [1.5, 3]], ["u", "v"])
+    assert load_features(file, target=0, drop="id").feature_names == ["b"]
+
+
+def test_the_advice_on_embeddings_works(tmp_path):
+    frame = pd.DataFrame({"embedding": list(MATRIX), "y": list("abab")})
+    with pytest.raises(ValueError, match=r"column 'embedding'.*np\.stack.*target_file="):
+        load_parquet(tmp_path, frame, target="y")
+    np.save(tmp_path / "X.npy", np.stack(frame["embedding"]))
+    loaded = load_features(tmp_path / "X.npy", target_file=tmp_path / "table.parquet", target="y")
+    assert_array_equal(loaded.data, MATRIX)
+    assert loaded.target.tolist() == list("abab")
+
+
+def test_the_advice_on_a_partitioned_folder_works(tmp_path):
+    folder, file = tmp_path / "parts", tmp_path / "table.parquet"
+    pd.DataFrame({"a": [1, 2], "y": ["u", "v"]}).to_parquet(folder, partition_cols="y")
+    with pytest.raises(IsADirectoryError, match=r"read_parquet\(folder\)\.to_parquet"):
+        load_features(folder, target="y")
+    pd.read_parquet(folder).to_parquet(file)
+    assert load_features(file, target="y").target.tolist() == ["u", "v"]
+
+
+@pytest.mark.parametrize("name", ["a.feather", "a.h5", "a.mat", "a.jsonl.gz"])
+def test_another_format_is_not_taken_for_text(write, name):
+    with pytest.raises(ValueError, match="Save the data in one of these formats"):
+        load_features(write(b"ARROW1\0\0\xff", name))
 
 
 def test_a_parquet_path_is_no_pattern_and_adds_no_column(tmp_path):
@@ -99,6 +145,18 @@ def test_npz_arrays_are_found_or_named(tmp_path):
     loaded = load_features(file, target="kind", columns="emb")
     assert_array_equal(loaded.data, MATRIX)
     assert loaded.target.tolist() == [3, 1, 3, 2]
+
+
+def test_npz_labels_are_never_passed_over_silently(tmp_path):
+    file = tmp_path / "data.npz"
+    np.savez(file, X=MATRIX, y=[0, 1, 0, 1], labels=["cat", "dog"])
+    with pytest.raises(ValueError, match=r"\['y', 'labels'\].*target="):
+        load_features(file)
+    assert load_features(file, target="y").target.tolist() == [0, 1, 0, 1]
+    np.savez(file, X=MATRIX, kind=[0, 1, 0, 1])
+    with pytest.warns(UserWarning, match="'kind'.*target=.*columns='X'"):
+        assert load_features(file).target is None
+    assert load_features(file, columns="X").target is None
 
 
 def test_sparse_npz_stays_sparse(tmp_path):

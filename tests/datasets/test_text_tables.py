@@ -204,6 +204,84 @@ def test_what_pandas_saves(tmp_path):
     assert_array_equal(data, [[0.1, 1], [np.nan, 0]])
 
 
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("width", [1, 2, 4, 64])
+@pytest.mark.parametrize("dtype", [float, int])
+@pytest.mark.parametrize("target", [None, "appended", "numbered"])
+def test_pandas_numbered_columns_never_pass_for_a_sample(tmp_path, index, width, dtype, target):
+    data = np.random.default_rng(0).uniform(0, 9, (30, width)).astype(dtype)
+    frame, file = pd.DataFrame(data), tmp_path / "X.csv"
+    if target:
+        frame["y" if target == "appended" else width] = ["cat", "dog"] * 15
+    frame.to_csv(file, index=index)
+    arguments = {"target": -1} if target else {}
+    remedy = r"header=True.*drop=\[0\]" if index else "header=True"
+    with pytest.raises((ValueError, UserWarning), match=remedy):
+        load_features(file, **arguments)
+    loaded = load_features(file, header=True, drop=[0] if index else None, **arguments)
+    assert_array_equal(loaded.data, data)
+
+
+@pytest.mark.parametrize(
+    ("header", "arguments"),
+    [(",0,1,2", {"columns": [3, 2]}), ("0,2,5,6", {}), ("1,2,3,4", {}), (",0,1,2", {"target": 0})],
+)
+def test_some_of_the_numbered_columns(write, header, arguments):
+    with pytest.raises(ValueError, match="header=True"):
+        load_features(write(f"{header}\n0,0.5,1.5,2.5\n1,3.5,4.5,5.5\n"), **arguments)
+
+
+def test_a_first_sample_that_counts_up_by_chance_is_kept(write):
+    file = write("0,1,cat\n1,1,dog\n")
+    with pytest.warns(UserWarning, match="header=False.*loaded as data"):
+        assert len(load_features(file, target=-1).data) == 2
+    assert len(load_features(file, target=-1, header=False).data) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "target", "message"),
+    [
+        (",y,a\n0,7,0.5\n1,8,1.5\n", 0, r"as the labels.*drop=\[0\] and another target="),
+        (",,a,y\n0,0,0.5,7\n0,1,1.5,8\n", "y", r"drop=\[0, 1\]"),
+        ("Unnamed: 0.1,a,y\n0,0.5,7\n1,1.5,8\n", "y", r"drop=\[0\]"),
+    ],
+)
+def test_a_saved_index_is_pointed_out_wherever_it_lands(write, content, target, message):
+    with pytest.warns(UserWarning, match=message):
+        load_features(write(content), target=target)
+
+
+@pytest.mark.parametrize("first", [1.5, -1, np.nan])
+def test_what_savetxt_saves(tmp_path, first):
+    data, file = [[first, 2], [first, 4]], tmp_path / "X.txt"
+    np.savetxt(file, data)
+    with pytest.raises(ValueError, match="delimiter=' '") as caught:
+        load_features(file)
+    assert "decimal=" not in str(caught.value)
+    assert_array_equal(load_features(file, delimiter=" ").data, data)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["1", "1.0", "2"], r"'1' / '1\.0'"),
+        (["07", "7"], "'07' / '7'"),
+        (["1.0", "2.0", "nan"], r"written as floats, such as '1\.0'"),
+        ([f"{1:.18e}", f"{2:.18e}"], "written as floats.*fmt='%d'"),
+    ],
+)
+def test_numbers_as_labels_stay_as_written_with_a_warning(write, labels, message):
+    file = write("a,y\n" + "".join(f"0.5,{label}\n" for label in labels))
+    with pytest.warns(UserWarning, match=message):
+        assert load_features(file, target="y").target.tolist() == labels
+
+
+def test_codes_that_look_like_numbers_get_no_warning(write):
+    labels = ["250.0", "250.1", str(2**60), str(2**60 + 1), "1e" + "9" * 30]
+    file = write("a,y\n" + "".join(f"0.5,{label}\n" for label in labels))
+    assert load_features(file, target="y").target.tolist() == labels
+
+
 def test_na_values_may_be_numbers_and_leave_labels_alone(write):
     loaded = load_features(write("a,y\n-999,-999\n1,2\n"), target="y", na_values=[-999])
     assert_array_equal(loaded.data, [[np.nan], [1]])
