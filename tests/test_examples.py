@@ -17,9 +17,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def test_the_stock_skorch_recipe():
     X, y = load_digits(return_X_y=True)
     X = (X / 16).astype(np.float32)
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        net = stock_skorch.make_net().fit(X[:1000], y[:1000])
+    net = stock_skorch.make_net().fit(X[:1000], y[:1000])
     assert make_autkc_scorer(5)(net, X[1000:], y[1000:]) > 0.95
     np.testing.assert_allclose(net.predict_proba(X).sum(1), 1, rtol=1e-5)
     # Cross-entropy can approach 0, while the square loss keeps the true class's own term of 1/k.

@@ -68,4 +68,4 @@ def make_protocol(
             warmup=[5, 10, 20, 30, 40],
         )
     rates = [0.1, 0.01] if on_features else [0.03, 0.01]
-    return Protocol(model, lr=rates, weight_decay=[1e-3, 1e-4], k=[5], warmup=[epochs // 3])
+    return Protocol(model, lr=rates, weight_decay=[1e-3, 1e-4], k=[5], warmup=[epochs // 6])

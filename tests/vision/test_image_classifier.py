@@ -20,11 +20,8 @@ from tests.networks import tiny_backbone
 
 @pytest.fixture
 def small():
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        backbone = tiny_backbone()
     options = {"image_size": 16, "max_epochs": 5, "lr": 0.05, "batch_size": 16, "random_state": 0}
-    return partial(AUTKCImageClassifier, backbone=backbone, **options)
+    return partial(AUTKCImageClassifier, backbone=tiny_backbone(), **options)
 
 
 @pytest.mark.parametrize("loss", LOSS_NAMES)
