@@ -126,7 +126,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     step_size_ : float
         The size of the latest steps.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names that are all strings.
 
     References
