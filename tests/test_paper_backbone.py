@@ -1,0 +1,23 @@
+import timm
+import torch
+
+from benchmarks.paper.backbone import resnet18_for_32_pixels
+
+
+def test_rearranged_network_takes_the_same_training_step(monkeypatch):
+    def make_plain(*args, create=timm.create_model, **kwargs):
+        torch.manual_seed(0)
+        # Residual branches start at zero otherwise, and would hide their convolutions.
+        return create("resnet18", num_classes=0, zero_init_last=False).double()
+
+    monkeypatch.setattr(timm, "create_model", make_plain)
+    networks = make_plain(), resnet18_for_32_pixels()
+    images = torch.randn(8, 3, 32, 32, dtype=torch.float64)
+    before = networks[0](images).detach()
+    for network in networks:
+        network(images).square().mean().backward()
+        torch.optim.SGD(network.parameters(), lr=0.1, weight_decay=0.01).step()
+
+    plain, rearranged = (network(images) for network in networks)
+    assert not torch.allclose(plain, before, atol=0.01)
+    torch.testing.assert_close(rearranged, plain)
