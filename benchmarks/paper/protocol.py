@@ -34,6 +34,7 @@ def make_protocol(
     data: str, budget: str, on_features: bool, epochs: int | None, out: Path
 ) -> Protocol:
     is_full = budget == "full"
+    is_reduced = budget == "reduced"
     full_epochs = 50 if data == "tiny-imagenet" else 90
     epochs = (
         epochs or {"full": full_epochs, "reduced": 12 if on_features else 30, "smoke": 12}[budget]
@@ -53,7 +54,8 @@ def make_protocol(
             hidden_layer_sizes=(64, 32) if budget == "smoke" else (512, 256),
             dropout=0.0,
             input_dropout=0.0,
-            batch_size=4096 if data == "places365" else 128,
+            batch_size=4096 if data == "places365" else 512 if is_reduced else 128,
+            precision="auto" if is_reduced else "float32",
             **recipe,
         )
     else:
@@ -67,5 +69,8 @@ def make_protocol(
             k=[3, 5] if data == "cifar10" else [3, 5, 10],
             warmup=[5, 10, 20, 30, 40],
         )
-    rates = [0.1, 0.01] if on_features else [0.03, 0.01]
+    if is_reduced:
+        rates = [0.3, 0.1, 0.03] if on_features else [0.03, 0.01]
+    else:
+        rates = [0.1, 0.01]
     return Protocol(model, lr=rates, weight_decay=[1e-3, 1e-4], k=[5], warmup=[epochs // 6])
