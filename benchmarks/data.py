@@ -6,11 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.utils import Bunch
 
 from examples.banking77_data import load_banking77
 from skautkc import BackboneFeatures
-from skautkc.datasets import fetch_places365, fetch_tiny_imagenet, load_features, load_image_folder
+from skautkc.datasets import (
+    fetch_cifar10,
+    fetch_cifar100,
+    fetch_places365,
+    fetch_tiny_imagenet,
+    load_features,
+    load_image_folder,
+)
 
+_FETCHERS = {
+    "cifar10": fetch_cifar10,
+    "cifar100": fetch_cifar100,
+    "tiny-imagenet": fetch_tiny_imagenet,
+    "places365": fetch_places365,
+}
 # Some copies of Tiny-ImageNet have two classes that the original lacks.
 _NOT_IN_TINY_IMAGENET = ["n02480855", "n10148035"]
 
@@ -41,14 +55,27 @@ def load_images(name: str, folder: Path) -> Split:
     return Split(*_images(name, folder, "train"), *_images(name, folder, "test"))
 
 
+def load_class_names(name: str, folder: Path) -> dict:
+    """The name of each label of an image set."""
+    images = _image_set(name, folder, "test")
+    if images.target.dtype.kind == "i":
+        return dict(enumerate(images.target_names))
+    return dict(zip(images.get("wnids", images.target_names), images.target_names, strict=True))
+
+
+def _image_set(name: str, folder: Path, split: str) -> Bunch:
+    if not name.startswith("cifar"):
+        split = split.replace("test", "val")  # their test images have no labels
+    elif (folder / name / split).is_dir():
+        return load_image_folder(folder / name / split)
+    # A mistyped folder must not start a download of many gigabytes.
+    return _FETCHERS[name](data_home=folder, split=split, download_if_missing=False)
+
+
 def _images(name: str, folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
-    if name.startswith("cifar"):
-        return load_image_folder(folder / name / split, return_X_y=True)
-    # The test images of the other two have no labels.
-    fetch = {"tiny-imagenet": fetch_tiny_imagenet, "places365": fetch_places365}[name]
-    X, y = fetch(data_home=folder, split=split.replace("test", "val"), return_X_y=True)
-    keep = ~np.isin(y.astype(str), _NOT_IN_TINY_IMAGENET)
-    return X[keep], y[keep]
+    images = _image_set(name, folder, split)
+    keep = ~np.isin(images.target.astype(str), _NOT_IN_TINY_IMAGENET)
+    return images.data[keep], images.target[keep]
 
 
 def _features(name: str, folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:

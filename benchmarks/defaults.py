@@ -1,9 +1,10 @@
 """The untuned classifier, against itself with cross-entropy alone and against other models.
 
-Each result is appended to a file as it comes, so a second run resumes.
+Each result is appended to a file as it comes, so a second run of the same source resumes.
 """
 
 import argparse
+import hashlib
 import json
 import time
 import warnings
@@ -22,13 +23,18 @@ from sklearn.svm import SVC
 from skorch import NeuralNetClassifier
 from threadpoolctl import threadpool_limits
 
+import skautkc
 from benchmarks.data import Split, load_rows
 from benchmarks.rivals import network
 from benchmarks.timing import print_hardware
 from skautkc import AUTKCClassifier, make_autkc_scorer
 
 SETS = ["digits", "letter", "banking77", "cifar100", "tiny-imagenet"]
-OURS = {"skautkc": {}, "skautkc, cross-entropy": {"loss": "cross_entropy"}}
+OURS = {
+    "skautkc": {},
+    "skautkc, cross-entropy": {"loss": "cross_entropy"},
+    "skautkc, cross-entropy, early stopping": {"loss": "cross_entropy", "early_stopping": True},
+}
 PEERS = ["LogisticRegression", "SVC", "MLPClassifier", "gradient boosting", "stock skorch"]
 # The best C that we know for each set, which favours the baselines: ours is not tuned by set.
 LOGISTIC_C = {"banking77": 30, "cifar100": 0.01, "tiny-imagenet": 0.01}
@@ -70,9 +76,14 @@ def measure(name, data_name, data, noise, seed):
 
 def jobs(args):
     for name in args.models:
-        for noise in args.noise if name in OURS else [0.0]:
+        for noise in args.noise:
             for seed in range(args.seeds if name in OURS else 1):
                 yield name, noise, seed
+
+
+def source_digest():
+    files = [Path(__file__), *sorted(Path(skautkc.__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def main():
@@ -91,13 +102,14 @@ def main():
     done = {
         tuple(key): result for key, result in map(json.loads, args.out.read_text().splitlines())
     }
+    source = source_digest()
     for data_name in args.sets:
         X, y, X_test, y_test = load_rows(data_name, args.data)
         data, groups = Split(X.astype(np.float32), y, X_test.astype(np.float32), y_test), {}
         for name, noise, seed in jobs(args):
             if name == "gradient boosting" and sparse.issparse(X):
                 continue  # it takes dense input only
-            key = (data_name, name, noise, seed)
+            key = (source, data_name, name, noise, seed)
             if key not in done:
                 with threadpool_limits(1):
                     done[key] = measure(name, data_name, data, noise, seed)
@@ -107,7 +119,7 @@ def main():
         for (name, noise), results in groups.items():
             scores, seconds = ([result[n] for result in results] for n in ("autkc", "seconds"))
             print(
-                f"{data_name:14} {name:23} {noise:4.0%} noise: AUTKC@5 {np.mean(scores):.4f} "
+                f"{data_name:14} {name:38} {noise:4.0%} noise: AUTKC@5 {np.mean(scores):.4f} "
                 f"(range {np.ptp(scores):.4f}), {np.mean(seconds):.1f} s",
                 flush=True,
             )

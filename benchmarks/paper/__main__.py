@@ -5,8 +5,8 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks.data import load_images, load_rows
-from benchmarks.paper import experiment, report
+from benchmarks.data import load_class_names, load_images, load_rows
+from benchmarks.paper import experiment, plots, tables
 from benchmarks.paper.protocol import BASELINE, LOSSES, make_protocol
 from skautkc.model_selection import gpu_workers
 
@@ -17,21 +17,28 @@ def parse_arguments() -> argparse.Namespace:
         "name", nargs="?", choices=["cifar10", "cifar100", "tiny-imagenet", "places365"]
     )
     parser.add_argument("--data", type=Path, help="the folder of data sets")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--budget", choices=["reduced", "full"], default="reduced")
+    parser.add_argument("--out", type=Path, required=True, help="for results and checkpoints")
+    parser.add_argument("--budget", choices=["reduced", "full"], help="reduced by default")
     parser.add_argument("--smoke", action="store_true", help="everything, briefly, on digits")
     parser.add_argument("--features", action="store_true", help="train the MLP on frozen features")
-    parser.add_argument("--losses", nargs="+", choices=LOSSES, default=LOSSES)
-    parser.add_argument("--epochs", type=int)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--no-sensitivity", action="store_true", help="skip those two searches")
+    parser.add_argument("--losses", nargs="+", choices=LOSSES, default=LOSSES, help="the rows")
+    parser.add_argument("--epochs", type=int, help="instead of the budget's")
+    parser.add_argument("--seeds", type=int, default=3, help="refits of each loss's winner")
+    parser.add_argument(
+        "--no-sensitivity", action="store_true", help="skip the k and warm-up plots"
+    )
     parser.add_argument("--jobs", type=int, default=1, help="CPU processes for the searches")
     parser.add_argument("--gpus", action="store_true", help="search with a worker on each GPU")
     args = parser.parse_args()
+    if args.seeds < 1 or (args.epochs is not None and args.epochs < 2):
+        parser.error("--seeds must be 1 or more, and --epochs 2 or more")
     if args.smoke:
+        if args.name or args.budget:
+            parser.error("--smoke has its own data set and budget")
         args.name, args.budget = "digits", "smoke"
     elif not (args.name and args.data):
         parser.error("give a data set's name and --data, or --smoke")
+    args.budget = args.budget or "reduced"
     args.features |= args.name in ("digits", "places365")
     return args
 
@@ -40,26 +47,29 @@ def run(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     data = (load_rows if args.features else load_images)(args.name, args.data)
     protocol = make_protocol(args.name, args.budget, args.features, args.epochs, args.out)
-    rows, baseline, best = [], None, None
+    images = None if args.smoke else load_images(args.name, args.data).X_test
+    names = {} if args.smoke else load_class_names(args.name, args.data)
+    caption = (
+        f"{args.name}, {'the MLP on features' if args.features else 'fine-tuned'}, {args.budget} "
+        f"budget, {protocol.model.max_epochs} epochs, {args.seeds} seed{'s' * (args.seeds > 1)}"
+    )
+    rows, outcomes = [], []
     for loss in dict.fromkeys([BASELINE, *args.losses]):
         outcome = experiment.run_loss(protocol, loss, data, args.seeds)
-        baseline = baseline or outcome
-        if loss.startswith("autkc") and (
-            not best or outcome.validation_autkc > best.validation_autkc
-        ):
-            best = outcome
-        rows.append(experiment.summarise(outcome, baseline, data.y_test))
-        table = report.write_tables(rows, args.name, args.out)
+        outcomes.append(outcome)
+        rows.append(experiment.summarise(outcome, outcomes[0], data.y_test))
+        table = tables.write_tables(rows, outcomes, args.name, caption, args.out)
         print(f"{outcome.params}: validation AUTKC@5 {outcome.validation_autkc:.4f}", flush=True)
     print(table)
-    if best is None:
+    ours = [outcome for outcome in outcomes if outcome.params["loss"].startswith("autkc")]
+    if not ours:
         return
-    report.plot_gains(rows, args.out)
-    images = None if args.smoke else load_images(args.name, args.data).X_test
-    report.plot_case_study(best, baseline, data, images, args.out)
+    best = max(ours, key=lambda outcome: outcome.validation_autkc)
+    plots.plot_gains(rows, args.out)
+    plots.plot_case_study(best, outcomes[0], data.y_test, images, names, args.out)
     for name in () if args.no_sensitivity else ("k", "cross_entropy_epochs"):
-        results = experiment.sensitivity(protocol, best, name, data)
-        report.plot_sensitivity(results, name, best.params["loss"], args.out)
+        trials = experiment.sensitivity(protocol, best, name, data)
+        plots.plot_sensitivity(trials, name, outcomes[0].validation_autkc, args.out)
 
 
 if __name__ == "__main__":

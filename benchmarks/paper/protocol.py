@@ -33,44 +33,43 @@ class Protocol:
 def make_protocol(
     data: str, budget: str, on_features: bool, epochs: int | None, out: Path
 ) -> Protocol:
-    is_full = budget == "full"
-    is_reduced = budget == "reduced"
-    full_epochs = 50 if data == "tiny-imagenet" else 90
-    epochs = (
-        epochs or {"full": full_epochs, "reduced": 12 if on_features else 30, "smoke": 12}[budget]
-    )
-    # The paper's recipe, with each of our own additions turned off.
-    recipe = {
-        "optimizer": "sgd",
-        "lr_schedule": "step",
-        "lr_schedule_params": {"step_size": 30} if is_full else None,
-        "label_smoothing": 0.0,
-        "max_epochs": epochs,
-        "checkpoint_dir": out / "checkpoints",
-        "random_state": 0,
-    }
-    if on_features:
-        model = AUTKCClassifier(
-            hidden_layer_sizes=(64, 32) if budget == "smoke" else (512, 256),
-            dropout=0.0,
-            input_dropout=0.0,
-            batch_size=4096 if data == "places365" else 512 if is_reduced else 128,
-            precision="auto" if is_reduced else "float32",
-            **recipe,
-        )
-    else:
-        size = 64 if data == "tiny-imagenet" else 32
-        model = AUTKCImageClassifier(image_size=size, augment="flip", batch_size=128, **recipe)
-    if is_full:
+    """`epochs` stretches the budget's schedule and warm-ups to another length."""
+    model = _papers_model(data, on_features).set_params(checkpoint_dir=out / "checkpoints")
+    if budget == "full":
+        papers_epochs = 50 if data == "tiny-imagenet" else 90
+        epochs = epochs or papers_epochs
+        step, *warmups = (max(1, n * epochs // papers_epochs) for n in (30, 5, 10, 20, 30, 40))
         return Protocol(
-            model,
+            model.set_params(max_epochs=epochs, lr_schedule__step_size=step),
             lr=[0.1] * on_features + [0.01, 0.001, 0.0001],
             weight_decay=[1e-2, 1e-3, 1e-4, 1e-5],
             k=[3, 5] if data == "cifar10" else [3, 5, 10],
-            warmup=[5, 10, 20, 30, 40],
+            warmup=sorted(set(warmups)),
         )
-    if is_reduced:
-        rates = [0.3, 0.1, 0.03] if on_features else [0.03, 0.01]
-    else:
+    if budget == "smoke":
         rates = [0.1, 0.01]
-    return Protocol(model, lr=rates, weight_decay=[1e-3, 1e-4], k=[5], warmup=[epochs // 6])
+        model.set_params(hidden_layer_sizes=(64, 32))
+    elif on_features:
+        rates = [0.3, 0.1, 0.03]
+        model.set_params(batch_size=max(512, model.batch_size), precision="auto")
+    else:
+        rates = [0.03, 0.01]
+    epochs = epochs or (12 if on_features else 30)
+    model.set_params(max_epochs=epochs)
+    return Protocol(model, rates, weight_decay=[1e-3, 1e-4], k=[5], warmup=[max(1, epochs // 6)])
+
+
+def _papers_model(data: str, on_features: bool) -> BaseEstimator:
+    """The paper's recipe, with each of our own additions turned off."""
+    recipe = {
+        "optimizer": "sgd",
+        "lr_schedule": "step",
+        "label_smoothing": 0.0,
+        "batch_size": 4096 if data == "places365" else 128,
+        "random_state": 0,
+    }
+    if on_features:
+        layers = (512, 256)
+        return AUTKCClassifier(hidden_layer_sizes=layers, dropout=0.0, input_dropout=0.0, **recipe)
+    size = 64 if data == "tiny-imagenet" else 32
+    return AUTKCImageClassifier(image_size=size, augment="flip", **recipe)
