@@ -18,7 +18,7 @@ def outcome(*wrong_rows):
 
 
 def test_a_gain_counts_only_if_the_seeds_agree():
-    baseline = outcome(300, 300, 300)
+    baseline = outcome(299, 300, 301)
     steady = gain_with_interval(outcome(199, 200, 201), baseline, Y)
     erratic = gain_with_interval(outcome(50, 200, 350), baseline, Y)
     assert steady[0] == erratic[0] == pytest.approx(0.1)

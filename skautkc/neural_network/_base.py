@@ -164,8 +164,13 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """X as an array or a CSR matrix."""
         raise NotImplementedError
 
-    def _describe_network(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
-        """The new `_architecture`. `previous` is that of a model that goes on training."""
+    def _describe_network(
+        self, X: Any, n_rows: int, previous: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """The new `_architecture`. `previous` is that of a model that goes on training.
+
+        `n_rows` is how many to plan for: in a stream, more than X has.
+        """
         raise NotImplementedError
 
     def _first_module(self, train: Rows, seed: int) -> nn.Module:

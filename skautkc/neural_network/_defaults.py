@@ -4,18 +4,20 @@ import math
 from typing import Any, NamedTuple
 
 _MANY_FEATURES = 128
+_FEW_ROWS = 10_000
 # A hidden layer has a row of weights for each feature, and AdamW keeps three more copies.
 _MAX_FIRST_LAYER_WEIGHTS = 2**26
 
 
-def suggest_network(n_features: int, is_sparse: bool, hidden: Any) -> dict[str, Any]:
+def suggest_network(n_rows: int, n_features: int, is_sparse: bool, hidden: Any) -> dict[str, Any]:
     """Few features need depth to combine them. Many need dropout, and one layer is enough.
 
     `hidden` is the user's choice of layers, or None.
     """
     layers: tuple[int, ...]
     if n_features < _MANY_FEATURES:
-        layers, dropout, input_dropout = (512, 256), 0.1, 0.0
+        is_oversized = hidden is None and n_rows < _FEW_ROWS / 2
+        layers, dropout, input_dropout = (512, 256), (0.3 if is_oversized else 0.1), 0.0
     elif is_sparse:
         layers, dropout, input_dropout = (256,), 0.5, 0.4
     else:
@@ -57,13 +59,14 @@ def suggest_for_features(
     lr, weight_decay = recipe.sgd if optimizer == "sgd" else recipe.adamw
     # Weight decay acts at every step, so more rows need less of it.
     length = max_epochs * steps_per_epoch / recipe.n_steps
-    is_wide_mlp = (
-        architecture["hidden_layer_sizes"] and architecture["n_features"] >= _MANY_FEATURES
-    )
     if length > 1:
         weight_decay /= length
-    elif is_wide_mlp and not architecture["sparse_input"]:  # few rows of many features overfit
-        lr, weight_decay = lr * math.sqrt(max(length, 0.1)), weight_decay / max(length, 0.1)
+    elif architecture["hidden_layer_sizes"] and not architecture["sparse_input"]:
+        # An MLP overfits few rows, the more so where classes overlap.
+        if architecture["n_features"] >= _MANY_FEATURES:
+            lr, weight_decay = lr * math.sqrt(max(length, 0.1)), weight_decay / max(length, 0.1)
+        elif n_rows < _FEW_ROWS:
+            weight_decay *= min(16, (_FEW_ROWS / n_rows) ** 2)
     return {
         "batch_size": batch_size,
         "max_epochs": max_epochs,

@@ -49,7 +49,8 @@ class AUTKCClassifier(NeuralClassifier):
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         ``()`` is a linear model. Hidden layers use GELU.
     dropout : float or "auto", default="auto"
-        The share of each hidden layer's outputs that is dropped while training.
+        The share of each hidden layer's outputs that is dropped while training. A linear model
+        ignores it, so that one grid can hold both kinds.
     input_dropout : float or "auto", default="auto"
         The same for the features.
     standardize : bool, "shrink" or "auto", default="auto"
@@ -168,7 +169,9 @@ class AUTKCClassifier(NeuralClassifier):
         check_finite(X)
         return X
 
-    def _describe_network(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
+    def _describe_network(
+        self, X: Any, n_rows: int, previous: dict[str, Any] | None
+    ) -> dict[str, Any]:
         is_sparse, n_classes = sparse.issparse(X), len(self.classes_)
         standardize = self._resolve_standardize(is_sparse, previous)
         sparse_input = is_sparse and standardize is not True and self.module is None
@@ -178,7 +181,7 @@ class AUTKCClassifier(NeuralClassifier):
         if module_params and (self.module is None or isinstance(self.module, nn.Module)):
             raise ValueError("module_params has no effect unless module is a class or a function.")
         if self.module is None:
-            shape = self._resolve_shape(X, previous)
+            shape = self._resolve_shape(X, n_rows, previous)
         else:
             shape = dict.fromkeys(_SHAPE_SETTINGS)
             for name in _SHAPE_SETTINGS:
@@ -205,14 +208,16 @@ class AUTKCClassifier(NeuralClassifier):
             return previous["standardize"]
         return True if not is_sparse else "shrink" if self.module is None else False
 
-    def _resolve_shape(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
+    def _resolve_shape(
+        self, X: Any, n_rows: int, previous: dict[str, Any] | None
+    ) -> dict[str, Any]:
         sizes, hidden = self.hidden_layer_sizes, None
         if not is_auto(sizes):
             listed = sizes if np.iterable(sizes) and not isinstance(sizes, str) else [sizes]
             hidden = tuple(check_count(size, "Each of hidden_layer_sizes") for size in listed)
         if previous and previous["module"] is not None:
             previous = None  # the weights will be refused
-        suggested = previous or suggest_network(X.shape[1], sparse.issparse(X), hidden)
+        suggested = previous or suggest_network(n_rows, X.shape[1], sparse.issparse(X), hidden)
         shape = {
             "hidden_layer_sizes": suggested["hidden_layer_sizes"] if hidden is None else hidden
         }

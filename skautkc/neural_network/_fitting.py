@@ -40,7 +40,7 @@ def fit(
     # A resumed fit must draw what the killed one drew.
     needs_fixed_seed = model.random_state is None and model.checkpoint_dir is not None
     seed = 0 if needs_fixed_seed else draw_seed(model.random_state)
-    describe_network(model, X, goes_on, seed)
+    describe_network(model, X, len(codes), goes_on, seed)
     train, valid = split(model, X, codes, sample_weight, X_val, y_val, seed)
 
     suggested = model._suggest_settings(len(train), optimizer_name(model.optimizer))

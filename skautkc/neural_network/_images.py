@@ -148,7 +148,9 @@ class AUTKCImageClassifier(NeuralClassifier):
     def _check_inputs(self, X: Any, *, reset: bool) -> np.ndarray:
         return check_images(X)
 
-    def _describe_network(self, X: Any, previous: dict[str, Any] | None) -> dict[str, Any]:
+    def _describe_network(
+        self, X: Any, n_rows: int, previous: dict[str, Any] | None
+    ) -> dict[str, Any]:
         backbones.check_backbone(self.backbone, self.pretrained)
         size, auto_limit = self.image_size, None
         if is_auto(size) and previous:

@@ -27,10 +27,10 @@ def rebuild_net(model: Any) -> Net:
     return net
 
 
-def describe_network(model: Any, X: Any, goes_on: bool, seed: int) -> None:
+def describe_network(model: Any, X: Any, n_rows: int, goes_on: bool, seed: int) -> None:
     previous = model._architecture if goes_on else None
     first_seed = previous["seed"] if previous else seed
-    model._architecture = model._describe_network(X, previous) | {"seed": first_seed}
+    model._architecture = model._describe_network(X, n_rows, previous) | {"seed": first_seed}
 
 
 def plan_run(model: Any, settings: dict[str, Any], seed: int) -> Plan:

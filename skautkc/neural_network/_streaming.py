@@ -40,7 +40,7 @@ def partial_fit(
     model.classes_ = partial_fit_classes(classes, model.classes_ if goes_on else None)
     codes = encode_known_labels(check_labels(y, X.shape[0], "y"), model.classes_)
     seed = draw_seed(model.random_state)
-    describe_network(model, X, goes_on, seed)
+    describe_network(model, X, _TYPICAL_STREAM_ROWS, goes_on, seed)
     if not goes_on:
         model.history_, model._stream = [], None
         if len(codes) < 10 and model._architecture.get("standardize") is True:

@@ -97,6 +97,14 @@ def test_schedules(small, blobs):
     assert rates(lr_schedule_params={"ramp": 0}) == pytest.approx(cosine)
 
 
+def test_few_rows_are_regularised_more_unless_they_start_a_stream():
+    X, y = np.random.default_rng(0).normal(size=(12_000, 4)), np.arange(12_000) % 7
+    few, many = (AUTKCClassifier(max_epochs=1).fit(X[:n], y[:n]) for n in (500, 12_000))
+    stream = AUTKCClassifier().partial_fit(X[:500], y[:500], classes=range(7))
+    assert few.dropout_ > many.dropout_ == stream.dropout_
+    assert few.weight_decay_ > 10 * max(many.weight_decay_, stream.weight_decay_)
+
+
 def test_auto_values_are_in_fitted_attributes(blobs):
     model = AUTKCClassifier(random_state=0).fit(*blobs)
     autos = [
@@ -239,6 +247,7 @@ def test_warm_start_goes_on_from_the_weights_with_no_warm_up(small, blobs):
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_partial_fit_equals_fit_at_a_constant_rate_even_across_pickles(small, blobs, optimizer):
     options = {"lr_schedule": "constant", "cross_entropy_epochs": 2, "optimizer": optimizer}
+    options["weight_decay"] = 1e-3  # "auto" plans for more rows in a stream
     stream = small(**options)
     for _ in range(6):
         stream = pickle.loads(pickle.dumps(stream.partial_fit(*blobs, classes=range(6))))
