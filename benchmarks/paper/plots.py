@@ -32,7 +32,8 @@ def plot_gains(rows: list[dict], out: Path) -> None:
     ax.axhline(0, color="grey", linewidth=1)
     ax.set(xticks=ks, xlabel="k", ylabel="Normalised gain in top-k accuracy over cross-entropy")
     ax.set_title(f"+1 is a gain of {points.max():.2f} points, -1 a loss of {abs(points.min()):.2f}")
-    ax.legend()
+    if len(rows) > 1:
+        ax.legend()
     figure.savefig(out / "gain.png", dpi=120)
 
 
