@@ -15,11 +15,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--image-size", type=int, default=None)
     parser.add_argument("--epochs", type=int, default=None)
+    parser.add_argument("--loss", default=AUTKCImageClassifier().loss)
     args = parser.parse_args()
 
     print_hardware()
     data = load_images("cifar100", args.data)
     model = AUTKCImageClassifier(
+        loss=args.loss,
         image_size=args.image_size or "auto",
         max_epochs=args.epochs or "auto",
         checkpoint_dir=args.data / "checkpoints",

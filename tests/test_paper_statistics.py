@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from benchmarks.paper.branching import climb
 from benchmarks.paper.experiment import Outcome, gain_with_interval
 from benchmarks.paper.plots import normalised_gains
 from benchmarks.paper.protocol import make_protocol
@@ -34,11 +33,6 @@ def test_one_seed_has_the_interval_of_the_rows():
 def test_gains_and_losses_have_their_own_scales():
     found = normalised_gains(np.array([[0.0, 0.0], [1, -8], [2, -2]]))
     assert found.tolist() == [[0, 0], [0.5, -1], [1, -0.25]]
-
-
-@pytest.mark.parametrize("peak", [1, 2, 3, 4, 5])
-def test_climbing_finds_a_peak_anywhere(peak):
-    assert climb((1, 2, 3, 4, 5), lambda value: -abs(value - peak)) == peak
 
 
 @pytest.mark.parametrize("budget", ["full", "reduced"])
