@@ -14,10 +14,13 @@ def test_rearranged_network_takes_the_same_training_step(monkeypatch):
     networks = make_plain(), resnet18_for_32_pixels()
     images = torch.randn(8, 3, 32, 32, dtype=torch.float64)
     before = networks[0](images).detach()
+    torch.testing.assert_close(networks[1](images), before)
     for network in networks:
         network(images).square().mean().backward()
         torch.optim.SGD(network.parameters(), lr=0.1, weight_decay=0.01).step()
 
+    gradients_of_sum = [network.conv1.weight.grad * before.numel() for network in networks]
+    torch.testing.assert_close(*gradients_of_sum)
     plain, rearranged = (network(images) for network in networks)
     assert not torch.allclose(plain, before, atol=0.01)
     torch.testing.assert_close(rearranged, plain)

@@ -1,32 +1,16 @@
-import copy
-
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 from torch import nn
 
 from benchmarks.data import Split
 from benchmarks.paper import branching
-from benchmarks.paper.backbone import resnet18_for_32_pixels
 
 
 @pytest.mark.parametrize("peak", [1, 2, 3, 4, 5])
 def test_climbing_finds_a_peak_anywhere(peak):
     assert branching.climb((1, 2, 3, 4, 5), lambda value: -abs(value - peak)) == peak
-
-
-def test_the_rearranged_resnet_has_timms_outputs_and_gradients(monkeypatch):
-    torch.manual_seed(0)
-    # timm's own initialisation zeroes each block's last scale, which would hide the convolutions.
-    stock = timm.create_model("resnet18", num_classes=0, zero_init_last=False).double()
-    monkeypatch.setattr(timm, "create_model", lambda *args, **kwargs: copy.deepcopy(stock))
-    ours, images = resnet18_for_32_pixels(), torch.randn(4, 3, 32, 32, dtype=torch.float64)
-    outputs = [network(images) for network in (ours, stock)]
-    torch.testing.assert_close(*outputs)
-    sum(output.square().sum() for output in outputs).backward()
-    torch.testing.assert_close(ours.conv1.weight.grad, stock.conv1.weight.grad)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
