@@ -27,7 +27,7 @@ class AUTKCLoss(TopKLoss):
 
     ``p`` is the softmax of the scores and ``p_[j]`` its j-th largest entry. The hinge uses the raw
     scores instead. The softmax makes gradients vanish for rows that are badly wrong, so train with
-    cross-entropy first.
+    cross-entropy first, or keep some with `MixedLoss`.
 
     Parameters
     ----------
@@ -39,6 +39,8 @@ class AUTKCLoss(TopKLoss):
         Leave the true class out of the k + 1 largest, as the authors' code does. The paper's
         formula keeps it.
     reduction : {"mean", "sum", "none"}, default="mean"
+    ignore_index : int, default=None
+        Rows with this target are skipped.
 
     Examples
     --------
@@ -58,8 +60,9 @@ class AUTKCLoss(TopKLoss):
         surrogate: Surrogate = "square",
         rivals_only: bool = False,
         reduction: Reduction = "mean",
+        ignore_index: int | None = None,
     ) -> None:
-        super().__init__(k, reduction=reduction)
+        super().__init__(k, reduction=reduction, ignore_index=ignore_index)
         self.surrogate = check_choice(surrogate, "surrogate", _SURROGATES)
         self.rivals_only = check_flag(rivals_only, "rivals_only")
 
@@ -87,14 +90,21 @@ class SigmoidAUTKCLoss(TopKLoss):
     temperature : float, default=1.0
         As it falls, the loss tends to 1 - AUTKC@k.
     reduction : {"mean", "sum", "none"}, default="mean"
+    ignore_index : int, default=None
+        Rows with this target are skipped.
     """
 
     __module__ = "skautkc.losses"
 
     def __init__(
-        self, k: int = 5, *, temperature: float = 1.0, reduction: Reduction = "mean"
+        self,
+        k: int = 5,
+        *,
+        temperature: float = 1.0,
+        reduction: Reduction = "mean",
+        ignore_index: int | None = None,
     ) -> None:
-        super().__init__(k, reduction=reduction)
+        super().__init__(k, reduction=reduction, ignore_index=ignore_index)
         self.temperature = check_number(temperature, "temperature", above=0)
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
-"""What all losses share: the input checks, the cut-off and the reduction."""
+"""What all losses share: the input checks, ignored rows, the cut-off and the reduction."""
 
+from numbers import Integral
 from typing import Literal, get_args
 
 import torch
@@ -13,26 +14,50 @@ Reduction = Literal["mean", "sum", "none"]
 class RowLoss(nn.Module):
     """A loss that has one value for each row."""
 
-    def __init__(self, *, reduction: Reduction = "mean") -> None:
+    # An instance has its own only when it is on, because checkpoints are named after `vars()`.
+    ignore_index: int | None = None
+
+    def __init__(self, *, reduction: Reduction = "mean", ignore_index: int | None = None) -> None:
         super().__init__()
         self.reduction = check_choice(reduction, "reduction", get_args(Reduction))
+        if ignore_index is not None:
+            if isinstance(ignore_index, bool) or not isinstance(ignore_index, Integral):
+                raise ValueError(f"ignore_index must be None or an integer, got {ignore_index!r}.")
+            self.ignore_index = int(ignore_index)
 
     def forward(self, scores: Tensor, target: Tensor) -> Tensor:
-        """The loss of raw `scores` (n_rows, n_classes) against class indices (n_rows,)."""
-        if scores.ndim != 2 or scores.shape[1] < 2 or target.shape != scores.shape[:1]:
-            raise ValueError(
-                "Expected scores of shape (n_rows, n_classes), with at least two classes, and a "
-                f"target of shape (n_rows,); got {tuple(scores.shape)} and {tuple(target.shape)}."
-            )
-        if target.is_floating_point():
-            raise ValueError(f"The target must hold integer class indices, not {target.dtype}.")
+        """The loss of raw `scores` (n_rows, n_classes) against class indices (n_rows,).
+
+        A score of ``-inf`` masks a class, which must not be the true one. A row whose target is
+        `ignore_index` has no loss and no gradient, whatever its scores, and the mean is over the
+        other rows, or 0 if there are none.
+        """
+        _check_batch(scores, target)
         # Half precision is too coarse for differences of probabilities.
         if scores.dtype != torch.float64:
             scores = scores.float()
-        losses = self._row_losses(scores, target.long().unsqueeze(1))
-        if self.reduction == "none":
-            return losses
-        return losses.mean() if self.reduction == "mean" else losses.sum()
+        true = target.long().unsqueeze(1)
+        if self.ignore_index is None:
+            losses = self._checked_row_losses(scores, true)
+            if self.reduction == "mean":
+                return losses.mean()
+        else:
+            # Selecting the other rows would make a GPU wait.
+            ignored = true == self.ignore_index
+            scores, true = scores.masked_fill(ignored, 0), true.masked_fill(ignored, 0)
+            losses = self._checked_row_losses(scores, true).masked_fill(ignored[:, 0], 0)
+            if self.reduction == "mean":
+                return losses.sum() / (~ignored).sum().clamp(min=1)
+        return losses if self.reduction == "none" else losses.sum()
+
+    def _checked_row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
+        # torch checks the indices anyway, so a good batch pays nothing for a better message.
+        try:
+            return self._row_losses(scores, true)
+        except (RuntimeError, IndexError):
+            if true.is_cpu:
+                _check_indices(true, scores.shape[1])
+            raise
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
         """One loss per row. `true` is a column of class indices, ready for `gather`."""
@@ -46,10 +71,41 @@ class RowLoss(nn.Module):
 class TopKLoss(RowLoss):
     """A row loss with a cut-off k."""
 
-    def __init__(self, k: int = 5, *, reduction: Reduction = "mean") -> None:
-        super().__init__(reduction=reduction)
+    def __init__(
+        self, k: int = 5, *, reduction: Reduction = "mean", ignore_index: int | None = None
+    ) -> None:
+        super().__init__(reduction=reduction, ignore_index=ignore_index)
         self.k = check_count(k, "k")
 
     def _cutoff(self, scores: Tensor) -> int:
         # Every label is in the top C, so a larger k would leave nothing to learn.
         return min(self.k, scores.shape[1] - 1)
+
+
+def _check_batch(scores: Tensor, target: Tensor) -> None:
+    if scores.ndim == 2 and target.shape == scores.shape:
+        raise ValueError(
+            "The target has the shape of the scores, but these losses take one class index for "
+            "each row, not soft or one-hot targets. Pass target.argmax(1); for mixup, add the "
+            "weighted losses of the two labels."
+        )
+    if scores.ndim != 2 or scores.shape[1] < 2 or target.shape != scores.shape[:1]:
+        raise ValueError(
+            "Expected scores of shape (n_rows, n_classes), with at least two classes, and a "
+            f"target of shape (n_rows,); got {tuple(scores.shape)} and {tuple(target.shape)}."
+        )
+    if target.is_floating_point():
+        raise ValueError(
+            f"The target must hold integer class indices, not {target.dtype}. Pass target.long()."
+        )
+
+
+def _check_indices(true: Tensor, n_classes: int) -> None:
+    outside = true[(true < 0) | (true >= n_classes)]
+    if len(outside):
+        index = int(outside[0])
+        raise ValueError(
+            f"The target holds {index}, but class indices run from 0 to {n_classes - 1}. To skip "
+            f"such rows, make the loss with ignore_index={index}; otherwise number the classes "
+            "from 0."
+        )

@@ -1,6 +1,7 @@
 """Cross-entropy and its two top-k relatives."""
 
 import math
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -8,31 +9,55 @@ from torch.nn import functional as F
 
 from skautkc._validation import check_number
 from skautkc.losses._base import Reduction, RowLoss, TopKLoss
-from skautkc.losses._selection import best_rivals
+from skautkc.losses._selection import best_rivals, with_finite_masks
+
+
+def cross_entropy(scores: Tensor, true: Tensor, label_smoothing: float) -> Tensor:
+    """One loss per row. `true` is a column of class indices."""
+    log_p = scores.log_softmax(1)
+    losses = -log_p.gather(1, true)[:, 0]
+    return losses.lerp(-_unmasked_mean(log_p), label_smoothing) if label_smoothing else losses
+
+
+def _unmasked_mean(log_p: Tensor) -> Tensor:
+    # Looking for masks is cheaper than allowing for them, but would make a GPU wait.
+    if log_p.is_cpu and not torch.compiler.is_compiling():
+        mean = log_p.mean(1)
+        with suppress(RuntimeError):  # vmap lets nobody look
+            if math.isfinite(mean.detach().sum()):
+                return mean
+    masked = log_p.isneginf()
+    n_classes = log_p.shape[1]
+    unmasked_share = (n_classes - masked.sum(1)).to(log_p.dtype) / n_classes
+    return log_p.masked_fill(masked, 0).mean(1) / unmasked_share
 
 
 class CrossEntropyLoss(RowLoss):
-    """``-log(softmax(scores)[y])``. Unlike torch's, it does not silently skip the index -100.
+    """``-log(softmax(scores)[y])``. Unlike torch's, it skips the index -100 only if asked to.
 
     Parameters
     ----------
     label_smoothing : float, default=0.0
-        The share of the target that is spread evenly over all classes.
+        The share of the target that is spread evenly over the classes that are not masked.
     reduction : {"mean", "sum", "none"}, default="mean"
+    ignore_index : int, default=None
+        Rows with this target are skipped.
     """
 
     __module__ = "skautkc.losses"
 
-    def __init__(self, *, label_smoothing: float = 0.0, reduction: Reduction = "mean") -> None:
-        super().__init__(reduction=reduction)
+    def __init__(
+        self,
+        *,
+        label_smoothing: float = 0.0,
+        reduction: Reduction = "mean",
+        ignore_index: int | None = None,
+    ) -> None:
+        super().__init__(reduction=reduction, ignore_index=ignore_index)
         self.label_smoothing = check_number(label_smoothing, "label_smoothing", at_least=0, below=1)
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
-        log_p = scores.log_softmax(1)
-        losses = -log_p.gather(1, true)[:, 0]
-        if self.label_smoothing:
-            return losses.lerp(-log_p.mean(1), self.label_smoothing)
-        return losses
+        return cross_entropy(scores, true, self.label_smoothing)
 
 
 class TruncatedEntropyLoss(TopKLoss):
@@ -46,6 +71,8 @@ class TruncatedEntropyLoss(TopKLoss):
     k : int, default=5
         The cut-off. With C classes, at most C - 1 is used.
     reduction : {"mean", "sum", "none"}, default="mean"
+    ignore_index : int, default=None
+        Rows with this target are skipped.
     """
 
     __module__ = "skautkc.losses"
@@ -67,12 +94,14 @@ class TopKEntropyLoss(TopKLoss):
     k : int, default=5
         The cut-off. With C classes, at most C - 1 is used.
     reduction : {"mean", "sum", "none"}, default="mean"
+    ignore_index : int, default=None
+        Rows with this target are skipped.
     """
 
     __module__ = "skautkc.losses"
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
-        k = self._cutoff(scores)
+        k, scores = self._cutoff(scores), with_finite_masks(scores)
         lead = scores - scores.gather(1, true)
         columns = best_rivals(scores, true, k - 1)
         strongest = lead.gather(1, columns)

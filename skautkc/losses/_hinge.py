@@ -27,12 +27,21 @@ class TopKHingeLoss(TopKLoss):
         The cut-off. With C classes, at most C - 1 is used.
     variant : {1, 2, 3, 4, 5}, default=3
     reduction : {"mean", "sum", "none"}, default="mean"
+    ignore_index : int, default=None
+        Rows with this target are skipped.
     """
 
     __module__ = "skautkc.losses"
 
-    def __init__(self, k: int = 5, *, variant: int = 3, reduction: Reduction = "mean") -> None:
-        super().__init__(k, reduction=reduction)
+    def __init__(
+        self,
+        k: int = 5,
+        *,
+        variant: int = 3,
+        reduction: Reduction = "mean",
+        ignore_index: int | None = None,
+    ) -> None:
+        super().__init__(k, reduction=reduction, ignore_index=ignore_index)
         self.variant = check_choice(check_count(variant, "variant"), "variant", (1, 2, 3, 4, 5))
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:

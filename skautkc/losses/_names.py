@@ -1,7 +1,7 @@
 """Losses by name."""
 
 import inspect
-from typing import Any
+from collections.abc import Callable
 
 from torch import nn
 
@@ -12,7 +12,7 @@ from skautkc.losses._hinge import TopKHingeLoss
 from skautkc.losses._smoothed_hinge import NoisedTopKHingeLoss, SmoothTopKHingeLoss
 
 # The class behind each name, and the arguments that the name fixes.
-_LOSSES: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
+_LOSSES: dict[str, tuple[Callable[..., nn.Module], dict[str, object]]] = {
     "autkc_square": (AUTKCLoss, {"surrogate": "square"}),
     "autkc_exp": (AUTKCLoss, {"surrogate": "exp"}),
     "autkc_logistic": (AUTKCLoss, {"surrogate": "logistic"}),
@@ -30,7 +30,7 @@ _LOSSES: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
 LOSS_NAMES = tuple(_LOSSES)
 
 
-def make_loss(name: str, k: int = 5, **options: Any) -> nn.Module:
+def make_loss(name: str, k: int = 5, **options: object) -> nn.Module:
     """Make a loss by its name.
 
     Parameters
@@ -40,7 +40,7 @@ def make_loss(name: str, k: int = 5, **options: Any) -> nn.Module:
     k : int, default=5
         The cut-off. "cross_entropy" and "hinge" have none, and ignore it.
     **options
-        Other arguments of the loss's class, such as `temperature` or `reduction`.
+        Other arguments of the loss's class, such as `temperature`, `reduction` or `ignore_index`.
 
     Returns
     -------

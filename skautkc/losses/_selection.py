@@ -8,6 +8,13 @@ from torch.nn import functional as F
 
 # From this many entries per selected one, torch's CPU topk switches to a much faster algorithm.
 _FAST_WIDTH_PER_K = 64
+# Low enough to have no weight beside any real score, with room left to add and scale it.
+_MASKED_SCORE = -1e30
+
+
+def with_finite_masks(scores: Tensor) -> Tensor:
+    """The scores, fit for formulas that would subtract one masked class from another."""
+    return scores.clamp(min=_MASKED_SCORE)
 
 
 def best_classes(scores: Tensor, k: int) -> Tensor:

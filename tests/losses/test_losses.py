@@ -4,13 +4,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
 from skautkc import autkc_score
-from skautkc.losses import LOSS_NAMES, AUTKCLoss, make_loss
+from skautkc.losses import LOSS_NAMES, AUTKCLoss, MixedLoss, make_loss
 from tests.losses.literal_losses import LITERAL, rival_leads, top_k_entropy_by_optimising
 
 NOISELESS = {"noised_top_k_hinge": {"epsilon": 0.0}}
@@ -34,6 +34,13 @@ def random_batch(n_rows=12, n_classes=7, seed=0):
 
 def row_losses(name, k, scores, target, **options):
     return make_loss(name, k, reduction="none", **options)(scores, target)
+
+
+def value_and_gradient(criterion, scores, target):
+    scores = scores.clone().requires_grad_()
+    value = criterion(scores, target)
+    value.sum().backward()
+    return value.detach(), scores.grad
 
 
 def literal_losses(name, k, scores, target, **options):
@@ -157,7 +164,9 @@ def test_reductions(name, options):
 @every_name
 def test_makes_no_tensor_off_the_input_device(name):
     scores = torch.empty(4, 200, device="meta", requires_grad=True)
-    loss = make_loss(name, 3).to("meta")(scores, torch.empty(4, dtype=torch.long, device="meta"))
+    criterion = MixedLoss(make_loss(name, 3), 0.1, label_smoothing=0.1, ignore_index=-100)
+    # A meta tensor has no values, so anything that would make a GPU wait fails here too.
+    loss = criterion.to("meta")(scores, torch.empty(4, dtype=torch.long, device="meta"))
     loss.backward()
     assert loss.is_meta
     assert scores.grad.shape == scores.shape
@@ -260,6 +269,8 @@ def test_pickles_under_a_public_name(name):
         ("autkc_exp", {"reduction": "avg"}, "reduction"),
         ("autkc_sigmoid", {"temperature": 0}, "temperature must be a finite number above 0"),
         ("noised_top_k_hinge", {"margin": [1, -1]}, "margin"),
+        ("noised_top_k_hinge", {"margin": {"a": -1}}, "margin of 'a'"),
+        ("hinge", {"ignore_index": 0.5}, "ignore_index"),
     ],
 )
 def test_bad_options(name, options, message):
@@ -277,7 +288,103 @@ def test_bad_batches():
         make_loss("noised_top_k_hinge", margin=[1, 2])(scores, target)
 
 
+def test_soft_targets_are_refused_with_advice():
+    scores, _ = random_batch()
+    with pytest.raises(ValueError, match=r"soft.*argmax"):
+        AUTKCLoss()(scores, scores.softmax(1))
+
+
 @every_name
-def test_minus_100_is_not_skipped(name):
-    with pytest.raises((RuntimeError, IndexError), match="out of bounds"):
-        make_loss(name)(torch.zeros(2, 3), torch.tensor([0, -100]))
+@pytest.mark.parametrize("index", [-100, -1, 200])
+def test_an_index_that_is_no_class_is_refused_with_advice(name, index):
+    with pytest.raises(ValueError, match=f"from 0 to 199.*ignore_index={index}"):
+        make_loss(name)(torch.zeros(2, 200), torch.tensor([0, index]))
+
+
+@every_case
+@pytest.mark.parametrize("index", [-100, 0, 255])
+def test_ignored_rows_are_as_if_absent(name, options, index):
+    scores, target = random_batch()
+    target[::3] = index
+    kept = target != index
+    scores[~kept] = math.nan
+    for reduction in ("mean", "sum", "none"):
+        ignoring = make_loss(name, 3, reduction=reduction, ignore_index=index, **options)
+        plain = make_loss(name, 3, reduction=reduction, **options)
+        value, gradient = value_and_gradient(ignoring, scores, target)
+        expected, expected_gradient = value_and_gradient(plain, scores[kept], target[kept])
+        assert_close(value[kept] if value.ndim else value, expected)
+        assert_close(value.sum(), expected.sum())
+        assert_close(gradient[kept], expected_gradient)
+        assert not gradient[~kept].any()
+
+
+def test_a_batch_of_ignored_rows_has_no_loss():
+    value, gradient = value_and_gradient(
+        AUTKCLoss(ignore_index=-1), torch.ones(2, 3), torch.tensor([-1, -1])
+    )
+    assert value == 0
+    assert not gradient.any()
+
+
+@every_name
+def test_options_that_are_off_leave_no_trace_for_a_checkpoints_name(name):
+    criterion = make_loss(name)
+    assert criterion.ignore_index is None
+    assert not {"ignore_index", "margin_by_label"} & set(vars(criterion))
+
+
+@pytest.mark.parametrize(("name", "options"), [c for c in CASES if "label_smoothing" not in c[1]])
+@settings(max_examples=10)
+@given(n_unmasked=st.integers(1, 6), k=st.integers(1, 7), n_classes=st.sampled_from([7, 200]))
+@example(n_unmasked=3, k=4, n_classes=6)
+def test_minus_infinity_is_a_very_low_score(name, options, n_unmasked, k, n_classes):
+    scores, target = random_batch(4, n_classes)
+    masked = torch.arange(n_classes) >= n_unmasked
+    criterion = make_loss(name, k, reduction="none", **options)
+    low, *lower = (
+        value_and_gradient(criterion, scores.float().masked_fill(masked, s), target % n_unmasked)
+        for s in (-1e9, torch.finfo(torch.float32).min, -math.inf)
+    )
+    assert_close(lower, [low, low])
+
+
+def test_masked_classes_get_no_share_of_the_smoothing():
+    scores, target = random_batch(4, 3)
+    padded = torch.nn.functional.pad(scores, (0, 2), value=-math.inf)
+    criterion = make_loss("cross_entropy", label_smoothing=0.1)
+    value, gradient = value_and_gradient(criterion, padded, target)
+    assert_close((value, gradient[:, :3]), value_and_gradient(criterion, scores, target))
+    assert not gradient[:, 3:].any()
+
+
+def test_a_mask_in_one_row_changes_no_bit_of_the_others():
+    scores, target = random_batch()
+    criterion = make_loss("cross_entropy", label_smoothing=0.1, reduction="none")
+    before = value_and_gradient(criterion, scores, target)
+    scores[0, target[0] - 1] = -math.inf
+    for old, new in zip(before, value_and_gradient(criterion, scores, target), strict=True):
+        assert torch.equal(old[1:], new[1:])
+
+
+def test_smoothing_works_under_vmap():
+    scores, target = random_batch()
+    criterion = make_loss("cross_entropy", label_smoothing=0.1, reduction="none")
+    assert_close(
+        torch.vmap(criterion)(scores[:, None], target[:, None])[:, 0], criterion(scores, target)
+    )
+
+
+def test_margins_by_label():
+    scores, target = random_batch(12, 3)
+
+    def noised(margin):
+        return make_loss("noised_top_k_hinge", 1, epsilon=0, margin=margin, reduction="none")
+
+    expected = noised([3, 1, 0.5])(scores, target)
+    assert_close(noised({2: 0.5, 0: 3, 7: 2})(scores, target), expected)
+    by_name = noised({"owl": 0.5, "absent": 2, "ant": 3})
+    by_name.set_classes(np.array(["ant", "bee", "owl"]))
+    assert_close(by_name(scores, target), expected)
+    with pytest.raises(ValueError, match="same type"):
+        by_name.set_classes([0, 1, 2])
