@@ -40,3 +40,18 @@ def blobs():
     rng = np.random.default_rng(0)
     y = np.arange(240) % 6
     return 1.5 * rng.normal(size=(6, 8))[y] + rng.normal(size=(240, 8)), y
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Lists the epochs that are really trained."""
+    from skautkc._training.net import Net
+
+    trained, train_epoch = [], Net._train_epoch
+
+    def spy(net, *args):
+        trained.append(len(net.history))
+        train_epoch(net, *args)
+
+    monkeypatch.setattr(Net, "_train_epoch", spy)
+    return trained

@@ -15,22 +15,8 @@ from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import GradientNormClipping
 
 from skautkc import make_autkc_scorer
-from skautkc._training.net import Net
 from skautkc.losses import AUTKCLoss
 from tests.networks import UsersNet
-
-
-@pytest.fixture
-def epochs(monkeypatch):
-    """Lists the epochs that are really trained."""
-    trained, train_epoch = [], Net._train_epoch
-
-    def spy(net, *args):
-        trained.append(len(net.history))
-        train_epoch(net, *args)
-
-    monkeypatch.setattr(Net, "_train_epoch", spy)
-    return trained
 
 
 def fill_disk(patch, writes_left):

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from skautkc._state import FORMAT_VERSION
-from skautkc._training.net import Net
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
-from tests.stored.make import X, Y, checkpointed, output
+from tests.stored import checkpoints, models, signatures
+from tests.stored.basics import checkpointed, output
+from tests.stored.samples import X, Y
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -32,25 +33,83 @@ def assert_outputs(things, folder):
 
 
 def test_saved_models(folder):
-    models = {
+    loaded = {
         path.stem: load_model(
             path, module=tiny_backbone() if "image" in path.stem else None, device="cpu"
         )
         for path in folder.glob("*.safetensors")
     }
-    assert_outputs(models, folder)
+    assert_outputs(loaded, folder)
 
 
 def test_pickles(folder):
     assert_outputs(pickle.loads((folder / "objects.pickle").read_bytes()), folder)
 
 
-def test_a_checkpoint_resumes(folder, tmp_path, monkeypatch):
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def test_every_kind_of_model_gives_its_outputs_and_streams_go_on(folder):
+    expected = read_json(folder / "models/outputs.json")
+    saved = {
+        path.stem: load_model(path, module=models.MODULES.get(path.stem), device="cpu")
+        for path in folder.glob("models/*.safetensors")
+    }
+    pickled = pickle.loads((folder / "models/models.pickle").read_bytes())
+    assert {*saved, "search", "net"} == set(expected) > set(pickled)
+    for name, model in [*saved.items(), *pickled.items()]:
+        found = models.outputs(name, model)
+        np.testing.assert_allclose(found, expected[name], atol=1e-4, err_msg=name)
+
+
+def test_a_pickled_search_scores_and_runs_again(folder):
+    search = pickle.loads((folder / "models/search.pickle").read_bytes())
+    expected = read_json(folder / "models/outputs.json")["search"]
+    np.testing.assert_allclose(models.search_outputs(search), expected)
+    assert np.isfinite(search.fit(X, Y).cv_results_["mean_test_plain"]).all()
+
+
+def test_a_pickled_net(folder):
+    net = pickle.loads((folder / "models/net.pickle").read_bytes())
+    expected = read_json(folder / "models/outputs.json")["net"]
+    np.testing.assert_allclose(net.predict_proba(X[:3]), expected, atol=1e-5)
+
+
+def test_a_checkpoint_resumes(folder, tmp_path, epochs):
     [path] = folder.glob("*.checkpoint")
     shutil.copy(path, tmp_path)
-    epochs, train = [], Net._train_epoch
-    monkeypatch.setattr(
-        Net, "_train_epoch", lambda net, *a: epochs.append(len(net.history)) or train(net, *a)
-    )
     assert len(checkpointed(tmp_path).fit(X, Y).history_) == 4
     assert epochs == [3, 4]
+
+
+@pytest.mark.parametrize("name", checkpoints.FITS)
+def test_a_fit_with_auto_values_finishes_as_it_began(folder, name, tmp_path, epochs):
+    shutil.copytree(folder / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
+    model, rows, n_done = checkpoints.FITS[name]()
+    expected = read_json(folder / "checkpoints/outputs.json")[name]
+    for trained in (range(n_done + 1, expected["attributes"]["n_iter_"] + 1) if n_done else [], []):
+        epochs.clear()
+        found = checkpoints.outputs(model.set_params(checkpoint_dir=tmp_path).fit(rows, Y), rows)
+        assert epochs == list(trained)
+        assert found["attributes"] == expected["attributes"]
+        np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-3)
+
+
+def test_the_checkpoints_of_automatic_networks_are_looked_for(folder, tmp_path):
+    for name, file_name in read_json(folder / "checkpoints/names.json").items():
+        model, rows, y = checkpoints.named_fit(name)
+        (tmp_path / file_name).write_bytes(b"damaged")
+        with pytest.raises(ValueError, match=f"{file_name}.*delete that file"):
+            model.set_params(checkpoint_dir=tmp_path).fit(rows, y)
+
+
+def test_released_names_keep_their_parameters_positions_and_defaults(folder):
+    current = signatures.public_names()
+    for name, released in read_json(folder / "signatures.json").items():
+        assert name in current
+        old, new = released or [], current[name] or []
+        positional = [p for p in old if p[1] != "KEYWORD_ONLY" and p[1] != "VAR_KEYWORD"]
+        assert new[: len(positional)] == positional, name
+        assert [p for p in old if p not in new] == [], name
+        assert [p for p in new if p not in old and p[2] is None and "VAR" not in p[1]] == [], name
