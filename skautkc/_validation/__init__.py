@@ -1,5 +1,6 @@
 """Checks of users' input that more than one module needs."""
 
+from skautkc._validation.classes import encode_known_labels, partial_fit_classes
 from skautkc._validation.scalars import (
     check_choice,
     check_count,
@@ -11,14 +12,11 @@ from skautkc._validation.scalars import (
 from skautkc._validation.targets import (
     as_array,
     check_labels,
-    check_sample_weight,
-    encode_known_labels,
     encode_labels,
     find_columns,
     list_labels,
-    partial_fit_classes,
-    training_weights,
 )
+from skautkc._validation.weights import check_sample_weight, training_weights
 
 __all__ = [
     "as_array",

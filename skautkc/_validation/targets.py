@@ -1,12 +1,10 @@
-"""Labels and the weights of rows."""
+"""Labels, and their positions among the classes."""
 
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 
@@ -74,91 +72,13 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             "y has missing labels, or mixes strings and numbers. Give every row a label, all of "
             "one type."
         ) from error
-    _require_two_classes(classes, "y")
+    require_two_classes(classes, "y")
     return classes, codes
 
 
-def encode_known_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each row's position among the `classes` of a model that goes on training."""
-    codes = find_columns(y, classes)
-    if (codes < 0).any():
-        unknown = np.array(list(dict.fromkeys(y[codes < 0].tolist())), dtype=object)
-        raise ValueError(
-            f"y has labels that are not among the model's classes: {list_labels(unknown)}. A "
-            "model cannot gain classes: fit a new one, or list every label in classes= on the "
-            "first call to partial_fit."
-        )
-    return codes
-
-
-def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) -> np.ndarray:
-    """The classes for a `partial_fit` call, given those of the model so far."""
-    if classes is None:
-        if fitted is None:
-            raise ValueError(
-                "classes must be passed on the first call to partial_fit: list every label that "
-                "will ever occur."
-            )
-        return fitted
-    given = unique_labels(classes)
-    _require_two_classes(given, "classes")
-    if fitted is None:
-        return given
-    if not np.array_equal(given, fitted):
-        raise ValueError(
-            f"classes ({list_labels(given)}) is not the same as on the first call "
-            f"({list_labels(fitted)}). Leave it out, or start again with fit."
-        )
-    return fitted
-
-
-def _require_two_classes(classes: np.ndarray, name: str) -> None:
+def require_two_classes(classes: np.ndarray, name: str) -> None:
     if len(classes) < 2:
         raise ValueError(
             f"{name} has only one class ({list_labels(classes)}), and a classifier needs at "
             "least two. If the rows are sorted by class, shuffle or stratify the split."
         )
-
-
-def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = as_array(sample_weight).astype(np.float64)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight must have one weight per row, shape ({n_rows},); got {weights.shape}."
-        )
-    if not np.isfinite(weights).all() or (weights < 0).any():
-        raise ValueError("sample_weight has NaN, infinite or negative values; all must be >= 0.")
-    if not weights.any():
-        raise ValueError("sample_weight must have at least one non-zero weight; all are zero.")
-    return weights
-
-
-def training_weights(
-    codes: np.ndarray, classes: np.ndarray, sample_weight: ArrayLike | None, class_weight: Any
-) -> np.ndarray | None:
-    """Each row's sample weight times its class's weight, or None if neither is given."""
-    weights = check_sample_weight(sample_weight, len(codes))
-    if class_weight is None:
-        return weights
-    if weights is None:
-        weights = np.ones(len(codes))
-    if isinstance(class_weight, dict):
-        per_class = compute_class_weight(class_weight, classes=classes, y=classes)
-        if not np.isfinite(per_class).all() or (per_class < 0).any():
-            raise ValueError("class_weight has NaN, infinite or negative values; all must be >= 0.")
-    elif isinstance(class_weight, str) and class_weight == "balanced":
-        # scikit-learn's version divides by zero for a class whose rows have no weight.
-        totals = np.bincount(codes, weights, minlength=len(classes))
-        present = totals > 0
-        per_class = np.zeros(len(classes))
-        per_class[present] = totals[present].mean() / totals[present]
-    else:
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict, got {class_weight!r}.")
-    weights = weights * per_class[codes]
-    if not weights.any():
-        raise ValueError("class_weight leaves every row with a weight of zero.")
-    return weights

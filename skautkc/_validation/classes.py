@@ -1,0 +1,41 @@
+"""The classes of a model that goes on training."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.multiclass import unique_labels
+
+from skautkc._validation.targets import find_columns, list_labels, require_two_classes
+
+
+def encode_known_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each row's position among the `classes` of a model that goes on training."""
+    codes = find_columns(y, classes)
+    if (codes < 0).any():
+        unknown = np.array(list(dict.fromkeys(y[codes < 0].tolist())), dtype=object)
+        raise ValueError(
+            f"y has labels that are not among the model's classes: {list_labels(unknown)}. A "
+            "model cannot gain classes: fit a new one, or list every label in classes= on the "
+            "first call to partial_fit."
+        )
+    return codes
+
+
+def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) -> np.ndarray:
+    """The classes for a `partial_fit` call, given those of the model so far."""
+    if classes is None:
+        if fitted is None:
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit: list every label that "
+                "will ever occur."
+            )
+        return fitted
+    given = unique_labels(classes)
+    require_two_classes(given, "classes")
+    if fitted is None:
+        return given
+    if not np.array_equal(given, fitted):
+        raise ValueError(
+            f"classes ({list_labels(given)}) is not the same as on the first call "
+            f"({list_labels(fitted)}). Leave it out, or start again with fit."
+        )
+    return fitted
