@@ -3,16 +3,18 @@
 import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TypeVar
 
 import torch
 
 from skautkc._validation import check_choice, is_auto
 
+Value = TypeVar("Value")
+
 _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-def resolve_device(device: Any) -> torch.device:
+def resolve_device(device: str | torch.device) -> torch.device:
     if is_auto(device):
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -35,7 +37,7 @@ def resolve_device(device: Any) -> torch.device:
     return resolved
 
 
-def resolve_precision(precision: Any, device: torch.device) -> torch.dtype:
+def resolve_precision(precision: str, device: torch.device) -> torch.dtype:
     """The type to compute in. "auto" is bfloat16 only where it is native: emulation is slow."""
     if check_choice(precision, "precision", ["auto", *_PRECISIONS]) != "auto":
         return _PRECISIONS[precision]
@@ -49,7 +51,7 @@ def resolve_precision(precision: Any, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def cpu_copy(module: Any) -> Any:
+def cpu_copy(module: Value) -> Value:
     """A copy of a torch module that later changes to it do not reach. A factory stays as it is."""
     return copy.deepcopy(module).cpu() if isinstance(module, torch.nn.Module) else module
 
@@ -91,3 +93,10 @@ def seed_global_generator(seed: int, device: torch.device) -> None:
     if device.type != "cpu":
         state = torch.Generator(device).manual_seed(seed).get_state()
         torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextmanager
+def seeded_global_generator(seed: int, device: torch.device) -> Iterator[None]:
+    with borrowed_global_generator(device):
+        seed_global_generator(seed, device)
+        yield

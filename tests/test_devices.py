@@ -42,7 +42,7 @@ def test_an_epoch_stays_on_the_device_and_waits_only_at_its_end(monkeypatch, mod
     monkeypatch.setattr(ResidentSource, "fits", lambda *_: resident)
     # The meta device has neither mixed precision nor a scaler for it.
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    make_source = model._source_factory(META, reused=True)
+    make_source = model._design().source_factory(model._architecture, META, reused=True)
     net = Net(model.module_, dataclasses.replace(model.net_.plan, device=META), make_source, [])
     steps = []
     net.initialize().after_step = lambda: steps.append(1)

@@ -1,49 +1,58 @@
 """The stored state of an estimator that holds a torch module."""
 
 import warnings
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
 from skautkc._devices import (
-    borrowed_global_generator,
     cpu_copy,
     resolve_device,
-    seed_global_generator,
+    seeded_global_generator,
 )
 from skautkc._state import VersionedState
-from skautkc._training.tensors import load_weights, to_arrays, weights_of
+from skautkc._training.tensors import load_weights, to_arrays, to_tensors, weights_of
 from skautkc._validation import is_auto
+
+
+class ModuleSpec(Protocol):
+    """All that is needed to build a network, but for its weights."""
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def draws_globally(self) -> bool:
+        """Whether the network is not ours, and so may use torch's global generator."""
+
+    def build(self) -> nn.Module:
+        """The network with arbitrary weights. It must not need the internet."""
+
+    def to_state(self) -> dict[str, object]:
+        """Plain data, but for the entry "module": a copy of the user's own module, or None."""
+
+
+def rebuild_module(spec: ModuleSpec) -> nn.Module:
+    """Under the first seed, so that what a module drew and kept outside its weights returns."""
+    if not spec.draws_globally:
+        return spec.build()
+    with seeded_global_generator(spec.seed, torch.device("cpu")):
+        return spec.build()
 
 
 class ModuleState(VersionedState):
     """Stores `module_` as NumPy weights, and builds it again on the CPU from `_architecture`.
 
-    `_architecture` is plain data, but for its entry "module": a copy of the user's own module, or
-    None. It is set by `fit`, so a later `set_params` does not change what is rebuilt.
+    `_architecture` is set by `fit`, so a later `set_params` does not change what is rebuilt.
     """
 
     device: str | torch.device
     module_: nn.Module
-    _architecture: dict[str, Any]
+    _architecture: ModuleSpec
 
-    def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
-        """The network with arbitrary weights. It must not need the internet."""
+    def _read_architecture(self, state: dict[str, Any]) -> ModuleSpec:
         raise NotImplementedError
-
-    def _rebuild_module(self, architecture: dict[str, Any]) -> nn.Module:
-        """Under the first seed, so that what a module drew and kept outside its weights returns."""
-        if not self._draws_globally(architecture):
-            return self._build_module(architecture)
-        cpu = torch.device("cpu")
-        with borrowed_global_generator(cpu):
-            seed_global_generator(architecture["seed"], cpu)
-            return self._build_module(architecture)
-
-    def _draws_globally(self, architecture: dict[str, Any]) -> bool:
-        """Whether the network is not ours, and so may use torch's global generator."""
-        return True
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -55,13 +64,16 @@ class ModuleState(VersionedState):
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "module_" in attributes:
             attributes["_weights"] = to_arrays(weights_of(attributes.pop("module_")))
+            attributes["_architecture"] = self._architecture.to_state()
         return attributes
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_weights" in attributes:
-            module = self._rebuild_module(attributes["_architecture"])
+            spec = self._read_architecture(attributes["_architecture"])
+            weights = to_tensors(attributes.pop("_weights"))
             problem = "The stored weights do not fit the module: pass the one that was trained."
-            attributes["module_"] = load_weights(module, attributes.pop("_weights"), problem).eval()
+            attributes["module_"] = load_weights(rebuild_module(spec), weights, problem).eval()
+            attributes["_architecture"] = spec
             self._leave_missing_device()
         return attributes
 

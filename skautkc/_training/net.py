@@ -1,22 +1,29 @@
 """The one place that overrides skorch."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from skorch import NeuralNet
 from skorch.callbacks import Callback
+from skorch.history import History
 from skorch.utils import TeeGenerator
 from torch import Tensor, nn
 
 from skautkc._devices import autocast, borrowed_global_generator, seed_global_generator
+from skautkc._training.early_stopping import best_epoch
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows, batch_sizes
+from skautkc._training.run_state import HistoryRow, RunState
 from skautkc._training.small_convolutions import guard_small_convolutions
-from skautkc._training.sources import Source
+from skautkc._training.sources import SourceFactory
+from skautkc._training.tensors import Weights, load_optimizer, load_weights, weights_of
+
+NamedCallback: TypeAlias = Callback | tuple[str, Callback]
 
 _BATCH_HOOKS = ("on_batch_begin", "on_grad_computed", "on_batch_end")
 
@@ -41,8 +48,8 @@ class Net(ClassifierMixin, NeuralNet):
         self,
         module: nn.Module,
         plan: Plan,
-        make_source: Callable[[Any], Source],
-        callbacks: list[Any],
+        make_source: SourceFactory,
+        callbacks: list[NamedCallback],
     ) -> None:
         super().__init__(
             module,
@@ -57,6 +64,7 @@ class Net(ClassifierMixin, NeuralNet):
         )
         self.plan = plan
         self.make_source = make_source
+        self.best_weights_: Weights | None = None
         # Unlike skorch's batch hooks, this passes no loss, and so never waits for the device.
         self.after_step: Callable[[], object] | None = None
 
@@ -76,6 +84,34 @@ class Net(ClassifierMixin, NeuralNet):
         )
         return self
 
+    def restore(self, state: RunState) -> None:
+        load_weights(
+            self.module_,
+            state.weights,
+            "A model that goes on training cannot change the shape of its network. Restore the "
+            "old settings, or fit with warm_start=False.",
+        )
+        self.history = History({"batches": [], **row} for row in state.history)
+        self.best_weights_ = state.best_weights
+        if state.optimizer is not None:
+            load_optimizer(self.optimizer_, state.optimizer)
+        if state.scaler:
+            self.scaler_.load_state_dict(state.scaler)
+        if state.frozen is not None:
+            for name, parameter in self.module_.named_parameters():
+                parameter.requires_grad_(name not in state.frozen)
+
+    def run_state(self) -> RunState:
+        """It shares its tensors with the net."""
+        return RunState(
+            weights_of(self.module_),
+            [_scalars_of(row) for row in self.history],
+            optimizer=self.optimizer_.state_dict(),
+            scaler=self.scaler_.state_dict(),
+            frozen=[name for name, p in self.module_.named_parameters() if not p.requires_grad],
+            best_weights=self.best_weights_,
+        )
+
     def train(self, train: Rows, valid: Rows | None) -> None:
         """Run the plan's epochs, from wherever the history stands."""
         plan = self.plan
@@ -91,16 +127,20 @@ class Net(ClassifierMixin, NeuralNet):
             self._seed_epoch(-1)
             self.notify("on_train_begin", X=train.source.X, y=train.codes)
             with suppress(StopTraining):
-                for epoch in range(len(self.history), plan.n_epochs):
-                    shuffle, generator = self._seed_epoch(epoch)
+                while len(self.history) < plan.n_epochs and not self._is_out_of_patience():
+                    shuffle, generator = self._seed_epoch(len(self.history))
                     self.notify("on_epoch_begin", **epoch_data)
                     self.history.record("phase", "warmup" if self._in_warmup() else "main")
                     self._train_epoch(train, forward, shuffle, generator)
                     if valid is not None:
                         self._validate(valid)
+                    self._keep_if_best()
                     self.notify("on_epoch_end", **epoch_data)
             self._check_weights()
             self.notify("on_train_end", X=train.source.X, y=train.codes)
+        if self.best_weights_ is not None:
+            self.module_.load_state_dict(self.best_weights_)
+            self.best_weights_ = None
         self._lend_generator(None)
         self.module_.eval().zero_grad()
 
@@ -144,6 +184,15 @@ class Net(ClassifierMixin, NeuralNet):
 
     def _in_warmup(self) -> bool:
         return len(self.history) <= self.plan.n_warmup_epochs
+
+    def _keep_if_best(self) -> None:
+        if self.plan.patience is not None and best_epoch(self.history) == len(self.history):
+            self.best_weights_ = copy.deepcopy(self.module_.state_dict())
+
+    def _is_out_of_patience(self) -> bool:
+        if self.plan.patience is None or (best := best_epoch(self.history)) is None:
+            return False
+        return len(self.history) - best >= self.plan.patience
 
     def _seed_epoch(self, epoch: int) -> tuple[np.random.Generator, torch.Generator]:
         shuffle = np.random.default_rng([self.plan.seed, self.plan.epochs_before + epoch + 1])
@@ -287,6 +336,16 @@ class Net(ClassifierMixin, NeuralNet):
             f"Training diverged: in epoch {len(self.history)}, {symptom}. Lower lr (now "
             f"{self.lr:g}) or weight_decay, or bring the features to a common scale."
         )
+
+
+def _scalars_of(row: dict[str, object]) -> HistoryRow:
+    """An epoch of skorch's history as plain values, without what it holds for single batches."""
+    return {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in row.items()
+        if isinstance(value, bool | int | float | str | np.number | np.bool_)
+        and not name.endswith("_batch_count")
+    }
 
 
 def _set_training_mode(module: nn.Module) -> None:

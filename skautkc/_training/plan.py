@@ -33,3 +33,5 @@ class Plan:
     uses_global_generator: bool
     """Whether code that is not ours takes part, and may draw from torch's global generator."""
     augment: Augment | None = None
+    patience: int | None = None
+    """Stop after this many epochs without a better validation AUTKC, and restore the best."""

@@ -2,11 +2,10 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 from skorch import callbacks as stock
 
-from skautkc._training.net import Net, StopTraining
+from skautkc._training.net import NamedCallback, Net, StopTraining
 
 _REPLACED = {
     stock.PrintLog: "verbose=True",
@@ -36,10 +35,10 @@ class AfterWarmup(stock.Callback):
         self.watcher.initialize()
         return self
 
-    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
+    def on_train_begin(self, net: Net, **kwargs: object) -> None:
         self.watcher.on_train_begin(net, **kwargs)
 
-    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Net, **kwargs: object) -> None:
         if net.history[-1, "phase"] == "warmup":
             return
         try:
@@ -50,11 +49,11 @@ class AfterWarmup(stock.Callback):
                 raise StopTraining from None
             raise  # a real Ctrl-C
 
-    def on_train_end(self, net: Net, **kwargs: Any) -> None:
+    def on_train_end(self, net: Net, **kwargs: object) -> None:
         self.watcher.on_train_end(net, **kwargs)
 
 
-def adapt_callbacks(callbacks: Any, context: Context) -> list[Any]:
+def adapt_callbacks(callbacks: object, context: Context) -> list[NamedCallback]:
     """Copies of the callbacks, so that a fit leaves no tensor in the estimator's parameters."""
     if not isinstance(callbacks, list | tuple):
         raise ValueError(f"callbacks must be a list of skorch callbacks, got {callbacks!r}.")
@@ -77,7 +76,7 @@ def _compares_epochs(callback: stock.Callback) -> bool:
     return isinstance(callback, stock.EarlyStopping)
 
 
-def _conflict(callback: Any, context: Context) -> str | None:
+def _conflict(callback: object, context: Context) -> str | None:
     if not isinstance(callback, stock.Callback):
         return "it is not a skorch.callbacks.Callback"
     for kind, setting in _REPLACED.items():

@@ -1,6 +1,6 @@
 """Cuts batches from a matrix of features, without ever copying or densifying all of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -22,6 +22,9 @@ class Source(Protocol):
 
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Any]:
         """Yield the given rows, in consecutive batches of the given sizes."""
+
+
+SourceFactory = Callable[[Any], Source]
 
 
 class SparseRows(NamedTuple):

@@ -1,5 +1,6 @@
 """Converts between torch's state dicts and the NumPy arrays that we store."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 from torch import nn
 
 from skautkc._validation import as_array
+
+Weights = dict[str, torch.Tensor]
 
 _HIDDEN = "buffer:"
 
@@ -33,16 +36,15 @@ def to_tensors(state: Any) -> Any:
     return state
 
 
-def weights_of(module: nn.Module) -> dict[str, Any]:
+def weights_of(module: nn.Module) -> Weights:
     """The state dict, and the buffers that it leaves out: they may be random."""
     state = module.state_dict()
     hidden = {_HIDDEN + name: b for name, b in module.named_buffers() if name not in state}
     return dict(state) | hidden
 
 
-def load_weights(module: nn.Module, weights: dict[str, Any], problem: str) -> nn.Module:
+def load_weights(module: nn.Module, weights: Weights, problem: str) -> nn.Module:
     """Copy the weights into the module, or raise `problem` if they are another network's."""
-    weights = to_tensors(weights)
     try:
         module.load_state_dict({n: w for n, w in weights.items() if not n.startswith(_HIDDEN)})
     except RuntimeError as error:
@@ -56,7 +58,9 @@ def load_weights(module: nn.Module, weights: dict[str, Any], problem: str) -> nn
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
-    optimizer.load_state_dict(to_tensors(stored))
+    groups = optimizer.state_dict()["param_groups"]
+    # torch would keep the given tensors, and training would change them.
+    optimizer.load_state_dict(copy.deepcopy({"param_groups": groups} | stored))
     # Fused optimizers pair a weight with its moments by position in memory, so a channels-last
     # weight needs channels-last moments.
     for parameter, state in optimizer.state.items():

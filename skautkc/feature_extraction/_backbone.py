@@ -1,6 +1,7 @@
 """A transformer from images to the features of a frozen backbone."""
 
 import os
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,19 @@ from skautkc._training.rows import batch_sizes
 from skautkc._validation import check_count, draw_seed
 from skautkc._vision import backbones
 from skautkc._vision.images import ImageSource, check_images
+
+
+@dataclass(frozen=True)
+class FrozenBackboneSpec:
+    description: dict[str, Any]
+    seed: int
+    draws_globally = True
+
+    def build(self) -> nn.Module:
+        return backbones.build_encoder(self.description).freeze()
+
+    def to_state(self) -> dict[str, object]:
+        return self.description | {"seed": self.seed}
 
 
 class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModuleState):
@@ -73,6 +87,7 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
     """
 
     __module__ = "skautkc.feature_extraction"
+    _architecture: FrozenBackboneSpec
 
     def __init__(
         self,
@@ -103,10 +118,10 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
         backbones.check_backbone(self.backbone, self.pretrained)
         with rollback_on_error(self), borrowed_global_generator(cpu):
             description = backbones.describe_backbone(self.backbone, self.image_size, None)
-            self._architecture = description | {"seed": draw_seed(self.random_state)}
-            seed_global_generator(self._architecture["seed"], cpu)
-            self.image_size_ = self._architecture["framing"]["size"]
-            encoder = backbones.build_encoder(self._architecture, self.backbone, self.pretrained)
+            self._architecture = FrozenBackboneSpec(description, draw_seed(self.random_state))
+            seed_global_generator(self._architecture.seed, cpu)
+            self.image_size_ = description["framing"]["size"]
+            encoder = backbones.build_encoder(description, self.backbone, self.pretrained)
             self.n_features_out_ = backbones.count_features(encoder, self.image_size_)
             self.module_ = encoder.freeze()
         return self
@@ -127,7 +142,7 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
         images, device = check_images(X), resolve_device(self.device)
         precision = resolve_precision(self.precision, device)
         sizes = batch_sizes(len(images), check_count(self.batch_size, "batch_size"))
-        source = ImageSource(images, self._architecture["framing"], device, self.n_jobs)
+        source = ImageSource(images, self._architecture.description["framing"], device, self.n_jobs)
         features, done = np.empty((len(images), self.n_features_out_), np.float32), 0
         with (
             explain_out_of_memory("batch_size or image_size"),
@@ -146,8 +161,8 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
     def _n_features_out(self) -> int:
         return self.n_features_out_
 
-    def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
-        return backbones.build_encoder(architecture).freeze()
+    def _read_architecture(self, state: dict[str, Any]) -> FrozenBackboneSpec:
+        return FrozenBackboneSpec(state, state["seed"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

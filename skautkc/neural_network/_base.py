@@ -1,6 +1,8 @@
 """What the two neural classifiers share: their public methods and their fitted state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -9,37 +11,51 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from skorch import NeuralNet
-from torch import Tensor, nn
+from torch import Tensor
 
-from skautkc._devices import autocast, explain_out_of_memory, resolve_device, resolve_precision
+from skautkc._devices import explain_out_of_memory, resolve_device, resolve_precision
 from skautkc._state import rollback_on_error
+from skautkc._training.checkpoint import Checkpoint
 from skautkc._training.module_state import ModuleState
-from skautkc._training.plan import Augment
-from skautkc._training.rows import Rows, batch_sizes
-from skautkc._training.sources import Source
-from skautkc.neural_network import _fitting, _streaming
+from skautkc._training.net import Net
+from skautkc._training.run_state import HistoryRow, RunState
+from skautkc._training.scoring import map_scores
+from skautkc._validation import check_flag
+from skautkc.neural_network._checkpointing import changed_params, checkpoint_folder
+from skautkc.neural_network._design import Design, NetworkSpec, Reader
+from skautkc.neural_network._format_one.names import checkpoint_name
+from skautkc.neural_network._job import Examples, Model
 from skautkc.neural_network._nested_params import NestedParams
-from skautkc.neural_network._run import rebuild_net
+from skautkc.neural_network._params import TrainingParams
+from skautkc.neural_network._planning import make_plan
+from skautkc.neural_network._preparing import prepare_fit, prepare_partial_fit
+from skautkc.neural_network._running import Outcome, run_job
+from skautkc.neural_network._settings import Suggestion, resolve_settings
+from skautkc.neural_network._stream import Stream
 
 
 class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
-    """A subclass says what its input and its network are, in the methods at the end."""
+    """A subclass says what its input and its network are, in `_design` and `_reader`."""
 
     _size_settings = "batch_size"
-    classes_: np.ndarray
-    batch_size_: int
     device: str | torch.device
     precision: str
     warm_start: bool
-    _net: NeuralNet
+    classes_: np.ndarray
+    history_: list[HistoryRow]
+    batch_size_: int
+    _architecture: NetworkSpec
+    _hold_out_seed: int | None
+    _stream: Stream | None
+    _net: Net
 
     def fit(
         self,
-        X: Any,
+        X: object,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        X_val: Any = None,
+        X_val: object = None,
         y_val: ArrayLike | None = None,
     ) -> Self:
         """Train the network. If that fails or is interrupted, the estimator stays as it was.
@@ -60,13 +76,21 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         -------
         self
         """
-        with rollback_on_error(self), explain_out_of_memory(self._size_settings):
-            _fitting.fit(self, X, y, sample_weight, X_val, y_val)
+        params, examples = self._training_params(), Examples(X, y, sample_weight, X_val, y_val)
+        previous = self._model() if check_flag(self.warm_start, "warm_start") else None
+        with self._training():
+            job = prepare_fit(self._design(), params, examples, previous, params.draw_seed())
+            checkpoint = None
+            if params.checkpoint_dir is not None:
+                folder = checkpoint_folder(params)
+                changed = changed_params(type(self), self.get_params(deep=False))
+                checkpoint = Checkpoint(folder / checkpoint_name(job, type(self), changed))
+            self._adopt(run_job(job, checkpoint))
         return self
 
     def partial_fit(
         self,
-        X: Any,
+        X: object,
         y: ArrayLike,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
@@ -88,11 +112,13 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         -------
         self
         """
-        with rollback_on_error(self), explain_out_of_memory(self._size_settings):
-            _streaming.partial_fit(self, X, y, classes, sample_weight)
+        params, examples = self._training_params(), Examples(X, y, sample_weight)
+        with self._training():
+            job = prepare_partial_fit(self._design(), params, examples, self._model(), classes)
+            self._adopt(run_job(job))
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: object) -> np.ndarray:
         """The network's raw scores, which the scorers rank by.
 
         Returns
@@ -102,12 +128,12 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """
         return self._map_scores(X, lambda s: s[:, 1] - s[:, 0] if s.shape[1] == 2 else s)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: object) -> np.ndarray:
         """The label with the highest score. For the best k, see `predict_top_k`."""
         columns = self._map_scores(X, lambda scores: scores.argmax(1))
         return self.classes_[columns]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: object) -> np.ndarray:
         """The softmax of the scores, in the order of `classes_`.
 
         Rows sum to 1, but the numbers are not calibrated: a top-k loss cares about the order of
@@ -121,7 +147,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """
         return self._map_scores(X, lambda scores: scores.softmax(1))
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: object) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return self._map_scores(X, lambda scores: scores.log_softmax(1))
 
@@ -133,80 +159,87 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """
         check_is_fitted(self)
         if "_net" not in vars(self) or self._net.device != resolve_device(self.device):
-            self._net = rebuild_net(self)
+            self._net = self._rebuild_net()
         return self._net
 
-    def _map_scores(self, X: Any, convert: Callable[[Tensor], Tensor]) -> np.ndarray:
-        """Convert batch by batch, so that only the result is ever held whole."""
+    def _design(self) -> Design:
+        raise NotImplementedError
+
+    def _reader(self) -> Reader:
+        """The one that `fit` learnt."""
+        raise NotImplementedError
+
+    def _training_params(self) -> TrainingParams:
+        return TrainingParams.pick(self.get_params(deep=False))
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        with rollback_on_error(self), explain_out_of_memory(self._size_settings):
+            yield
+
+    def _model(self) -> Model | None:
+        """The fitted state, if there is one."""
+        if not hasattr(self, "module_"):
+            return None
+        return Model(
+            reader=self._reader(),
+            classes=self.classes_,
+            spec=self._architecture,
+            module=self.module_,
+            history=self.history_,
+            hold_out_seed=self._hold_out_seed,
+            stream=self._stream,
+        )
+
+    def _adopt(self, outcome: Outcome) -> None:
+        """The one place where training changes the estimator."""
+        model, settings = outcome.model, outcome.settings
+        self.classes_, self.module_, self.history_ = model.classes, model.module, model.history
+        self._architecture, self._stream = model.spec, model.stream
+        self._hold_out_seed, self._net = model.hold_out_seed, outcome.net
+        self.n_iter_, self.best_epoch_ = outcome.n_epochs, outcome.best_epoch
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(model.reader.attributes() | model.spec.attributes())
+        self.__dict__.update({f"{name}_": value for name, value in settings.to_state().items()})
+        self.k_ = settings.k and min(settings.k, len(model.classes) - 1)
+        options = outcome.net.plan.make_optimizer.keywords
+        self.optimizer_params_ = {n: v for n, v in options.items() if not hasattr(settings, n)}
+
+    def _rebuild_net(self) -> Net:
+        """A net for a model that was stored without one."""
+        design, params, spec = self._design(), self._training_params(), self._architecture
+        used = Suggestion(**{f.name: getattr(self, f"{f.name}_") for f in fields(Suggestion)})
+        settings = resolve_settings(params, used)
+        plan = make_plan(
+            design, params, spec, settings, self.classes_, epochs_before=len(self.history_), seed=0
+        )
+        make_source = design.source_factory(spec, plan.device, reused=False)
+        net = Net(self.module_, plan, make_source, []).initialize()
+        net.restore(RunState(self.module_.state_dict(), self.history_))
+        return net
+
+    def _map_scores(self, X: object, convert: Callable[[Tensor], Tensor]) -> np.ndarray:
         check_is_fitted(self)
-        X, device = self._check_inputs(X, reset=False), resolve_device(self.device)
-        precision = resolve_precision(self.precision, device)
-        n_rows, done, result = X.shape[0], 0, np.empty(0)
-        sizes = batch_sizes(n_rows, self._prediction_batch_size())
-        with explain_out_of_memory(self._size_settings), torch.no_grad():
-            module = self.module_.to(device).eval()
-            for inputs in self._source_factory(device)(X).read(np.arange(n_rows), sizes):
-                with autocast(device, precision):
-                    scores = module(inputs).float()
-                _check_scores(scores, done)
-                block = convert(scores).cpu().numpy()
-                if done == 0:
-                    result = np.empty((n_rows, *block.shape[1:]), block.dtype)
-                result[done : done + len(block)] = block
-                done += len(block)
-        return result
+        design, spec, device = self._design(), self._architecture, resolve_device(self.device)
+        inputs = self._reader().read(X)
+        with explain_out_of_memory(self._size_settings):
+            return map_scores(
+                self.module_,
+                design.source_factory(spec, device, reused=False)(inputs),
+                convert,
+                n_rows=design.count_rows(inputs),
+                batch_size=spec.prediction_batch_size(self.batch_size_),
+                device=device,
+                precision=resolve_precision(self.precision, device),
+            )
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         attributes.pop("_net", None)
+        if attributes.get("_stream") is not None:
+            attributes["_stream"] = attributes["_stream"].to_state()
         return super()._export_attributes(attributes)
 
-    def _check_inputs(self, X: Any, *, reset: bool) -> Any:
-        """X as an array or a CSR matrix."""
-        raise NotImplementedError
-
-    def _describe_network(
-        self, X: Any, n_rows: int, previous: dict[str, Any] | None
-    ) -> dict[str, Any]:
-        """The new `_architecture`. `previous` is that of a model that goes on training.
-
-        `n_rows` is how many to plan for: in a stream, more than X has.
-        """
-        raise NotImplementedError
-
-    def _first_module(self, train: Rows, seed: int) -> nn.Module:
-        """The network that a new fit starts from."""
-        raise NotImplementedError
-
-    def _suggest_settings(self, n_rows: int, optimizer: str | None) -> dict[str, Any]:
-        """What "auto" means for each of `AUTO_SETTINGS`."""
-        raise NotImplementedError
-
-    def _source_factory(
-        self, device: torch.device, reused: bool = False
-    ) -> Callable[[Any], Source]:
-        """It must not refer to the estimator: a cycle would keep GPU memory alive."""
-        raise NotImplementedError
-
-    def _adamw_options(self, lr: float) -> dict[str, float]:
-        return {}
-
-    def _prediction_batch_size(self) -> int:
-        return self.batch_size_
-
-    def _make_augment(self) -> Augment | None:
-        return None
-
-    def _contents_of(self, X: Any) -> Any:
-        """What a checkpoint's key must cover of the inputs."""
-        return X
-
-
-def _check_scores(scores: Tensor, first_row: int) -> None:
-    # -inf is a way to rule a class out, so only each row's maximum must be finite.
-    is_finite = scores.amax(1).isfinite()
-    if not is_finite.all():
-        row = first_row + int(is_finite.int().argmin())
-        raise ValueError(
-            f"The network's scores for row {row} are NaN or infinite. The row's values are far "
-            "outside those of training, or the fit diverged and needs a lower lr."
-        )
+    def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if attributes.get("_stream") is not None:
+            attributes["_stream"] = Stream.from_state(attributes["_stream"])
+        return super()._import_attributes(attributes)

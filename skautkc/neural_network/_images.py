@@ -1,29 +1,18 @@
 """The neural classifier for images."""
 
-import hashlib
-from collections import OrderedDict
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from sklearn.utils import Tags
 from torch import nn
 
-from skautkc._training.plan import Augment
-from skautkc._training.rows import Rows
-from skautkc._training.sources import Source
-from skautkc._validation import check_flag, is_auto
-from skautkc._vision import backbones
-from skautkc._vision.augmentation import make_augment
-from skautkc._vision.encoder import ImageEncoder
-from skautkc._vision.images import ImageSource, check_images, typical_side
+from skautkc._training.net import NamedCallback
 from skautkc.neural_network._base import NeuralClassifier
-from skautkc.neural_network._defaults import suggest_for_images, suggest_image_size
 from skautkc.neural_network._docs import with_shared_docs
-from skautkc.neural_network._layers import Float32Linear
+from skautkc.neural_network._image_design import ImageDesign, ImageReader, ImageSpec
+from skautkc.neural_network._params import ClassWeight, Options, RandomState
 
 
 @with_shared_docs
@@ -85,7 +74,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         n_jobs: int | None = None,
         loss: str | nn.Module = "autkc_square",
         k: int | str = "auto",
-        loss_params: dict[str, Any] | None = None,
+        loss_params: Options | None = None,
         cross_entropy_epochs: float | str = "auto",
         label_smoothing: float | str = "auto",
         max_epochs: int | str = "auto",
@@ -93,22 +82,22 @@ class AUTKCImageClassifier(NeuralClassifier):
         optimizer: str | type[torch.optim.Optimizer] = "adamw",
         lr: float | str = "auto",
         weight_decay: float | str = "auto",
-        optimizer_params: dict[str, Any] | None = None,
+        optimizer_params: Options | None = None,
         lr_schedule: str = "cosine",
-        lr_schedule_params: dict[str, Any] | None = None,
-        class_weight: dict[Any, float] | str | None = None,
+        lr_schedule_params: Options | None = None,
+        class_weight: ClassWeight = None,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         validation_k: int | None = 5,
         warm_start: bool = False,
-        callbacks: list[Any] | None = None,
+        callbacks: Sequence[NamedCallback] | None = None,
         device: str | torch.device = "auto",
         precision: str = "auto",
         compile: bool = False,
         checkpoint_dir: str | Path | None = None,
         checkpoint_tag: str | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> None:
         self.backbone = backbone
@@ -145,60 +134,24 @@ class AUTKCImageClassifier(NeuralClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _check_inputs(self, X: Any, *, reset: bool) -> np.ndarray:
-        return check_images(X)
+    def _design(self) -> ImageDesign:
+        return ImageDesign(
+            backbone=self.backbone,
+            pretrained=self.pretrained,
+            image_size=self.image_size,
+            augment=self.augment,
+            freeze_backbone=self.freeze_backbone,
+            n_jobs=self.n_jobs,
+        )
 
-    def _describe_network(
-        self, X: Any, n_rows: int, previous: dict[str, Any] | None
-    ) -> dict[str, Any]:
-        backbones.check_backbone(self.backbone, self.pretrained)
-        size, auto_limit = self.image_size, None
-        if is_auto(size) and previous:
-            size = previous["framing"]["size"]
-        elif is_auto(size):
-            auto_limit = suggest_image_size(typical_side(X))
-        description = backbones.describe_backbone(self.backbone, size, auto_limit)
-        # The network trains on the framing that it predicts on, so no border need be cut.
-        description["framing"]["crop_pct"] = 1.0
-        self.image_size_ = description["framing"]["size"]
-        frozen = check_flag(self.freeze_backbone, "freeze_backbone")
-        return description | {"n_classes": len(self.classes_), "frozen": frozen}
+    def _reader(self) -> ImageReader:
+        return ImageReader()
 
-    def _build_module(self, architecture: dict[str, Any]) -> nn.Module:
-        return _add_head(backbones.build_encoder(architecture), architecture)
-
-    def _first_module(self, train: Rows, seed: int) -> nn.Module:
-        encoder = backbones.build_encoder(self._architecture, self.backbone, self.pretrained)
-        return _add_head(encoder, self._architecture)
-
-    def _suggest_settings(self, n_rows: int, optimizer: str | None) -> dict[str, Any]:
-        return suggest_for_images(n_rows, self._architecture["frozen"], optimizer)
-
-    def _source_factory(
-        self, device: torch.device, reused: bool = False
-    ) -> Callable[[Any], Source]:
-        framing = self._architecture["framing"]
-        return partial(ImageSource, framing=framing, device=device, n_jobs=self.n_jobs)
-
-    def _make_augment(self) -> Augment | None:
-        return make_augment(self.augment)
-
-    def _contents_of(self, X: np.ndarray) -> Any:
-        if X.ndim == 4:
-            return X
-        return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in X]
+    def _read_architecture(self, state: dict[str, Any]) -> ImageSpec:
+        return ImageSpec.from_state(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
         tags.input_tags.one_d_array = tags.input_tags.string = True
         return tags
-
-
-def _add_head(encoder: ImageEncoder, architecture: dict[str, Any]) -> nn.Module:
-    """The names of the layers are part of the stored format."""
-    width = backbones.count_features(encoder, architecture["framing"]["size"])
-    if architecture["frozen"]:
-        encoder.freeze()
-    head = Float32Linear(width, architecture["n_classes"])
-    return nn.Sequential(OrderedDict(encoder=encoder, head=head)).float()

@@ -1,9 +1,11 @@
 """Lets grids reach into the dict parameters: ``loss__temperature`` is an entry of `loss_params`."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sklearn.base import BaseEstimator
+
+Option = TypeVar("Option")
 
 # One name for each setting. Under two, one would silently win and a grid would do nothing.
 _OTHER_NAMES = {
@@ -23,9 +25,8 @@ def _refuse_other_name(name: str) -> None:
         raise ValueError(f"{name} cannot be set: use k, or loss__{name.partition('__')[2]}.")
 
 
-def options_of(estimator: BaseEstimator, family: str) -> dict[str, Any]:
-    """A checked copy of the parameter ``<family>_params``."""
-    options = getattr(estimator, f"{family}_params")
+def checked_options(options: Mapping[str, Option] | None, family: str) -> dict[str, Option]:
+    """A copy of the parameter ``<family>_params``."""
     if options is None:
         return {}
     if not isinstance(options, Mapping):

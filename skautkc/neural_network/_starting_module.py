@@ -1,44 +1,30 @@
 """Makes the module that a call trains, and checks it if it is the user's."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import nullcontext
 
 import torch
 from torch import nn
 
-from skautkc._devices import borrowed_global_generator, seed_global_generator
+from skautkc._devices import seeded_global_generator
+from skautkc._training.module_state import rebuild_module
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows
-from skautkc._training.tensors import load_weights, weights_of
+from skautkc._warn import warn_user
+from skautkc.neural_network._design import Inputs, Raw, Spec
+from skautkc.neural_network._job import Job
 
 
-def starting_module(model: Any, plan: Plan, train: Rows, goes_on: bool) -> nn.Module:
+def starting_module(job: Job[Raw, Inputs, Spec], plan: Plan) -> nn.Module:
     """Always a new module, so that a failed fit leaves the old one untouched."""
-    with _seeded_if_foreign(plan):
-        if goes_on:
-            module = load_weights(
-                model._rebuild_module(model._architecture),
-                weights_of(model.module_),
-                "A model that goes on training cannot change the shape of its network. Restore "
-                "the old settings, or fit with warm_start=False.",
-            )
+    is_foreign = plan.uses_global_generator
+    with seeded_global_generator(plan.seed, plan.device) if is_foreign else nullcontext():
+        if job.start is None:
+            module = job.design.first_module(job.spec, job.train)
         else:
-            module = model._first_module(train, plan.seed)
-        if plan.uses_global_generator:
-            _check_module(module.to(plan.device), train, plan.n_classes)
+            module = rebuild_module(job.spec)  # the run loads its weights
+        if is_foreign:
+            _check_module(module.to(plan.device), job.train, plan.n_classes)
     return module
-
-
-@contextmanager
-def _seeded_if_foreign(plan: Plan) -> Iterator[None]:
-    if not plan.uses_global_generator:
-        yield
-        return
-    with borrowed_global_generator(plan.device):
-        seed_global_generator(plan.seed, plan.device)
-        yield
 
 
 def _check_module(module: nn.Module, train: Rows, n_classes: int) -> None:
@@ -61,8 +47,7 @@ def _check_module(module: nn.Module, train: Rows, n_classes: int) -> None:
             f"class, but 2 rows gave {found}."
         )
     if (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-5).all():
-        warnings.warn(
+        warn_user(
             "The module returns probabilities, but the losses need raw scores. Remove its final "
-            "softmax.",
-            stacklevel=5,
+            "softmax."
         )

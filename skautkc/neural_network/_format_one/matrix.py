@@ -1,10 +1,12 @@
 """Passes over a matrix of features that hold only a block of rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 _BLOCK_CELLS = 2**18
 
@@ -14,12 +16,12 @@ def _blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
-def _row_blocks(X: Any, positions: np.ndarray) -> Iterator[Any]:
+def _row_blocks(X: Matrix, positions: np.ndarray) -> Iterator[Matrix]:
     cells_per_row = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
     return (X[positions[block]] for block in _blocks(len(positions), cells_per_row))
 
 
-def check_finite(X: Any) -> None:
+def check_finite(X: Matrix) -> None:
     cells = X.data[:, None] if sparse.issparse(X) else X
     for block in _blocks(*cells.shape):
         is_finite = np.isfinite(cells[block])
@@ -35,7 +37,7 @@ def check_finite(X: Any) -> None:
         )
 
 
-def shrinking_scale(X: Any, positions: np.ndarray) -> np.ndarray:
+def shrinking_scale(X: Matrix, positions: np.ndarray) -> np.ndarray:
     """Each column's largest magnitude in the given rows, but at least 1."""
     scale = np.ones(X.shape[1])
     for rows in _row_blocks(X, positions):
@@ -46,7 +48,7 @@ def shrinking_scale(X: Any, positions: np.ndarray) -> np.ndarray:
     return scale
 
 
-def typical_row_norm(X: Any, is_shrunk: bool) -> float:
+def typical_row_norm(X: Matrix, is_shrunk: bool) -> float:
     """The root mean square of a CSR matrix's row lengths, to the nearest power of two."""
     positions = np.arange(X.shape[0])
     scale = shrinking_scale(X, positions) if is_shrunk else np.ones(X.shape[1])
@@ -56,7 +58,7 @@ def typical_row_norm(X: Any, is_shrunk: bool) -> float:
 
 
 def mean_and_scale(
-    X: Any, positions: np.ndarray, weights: np.ndarray | None
+    X: Matrix, positions: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column's weighted mean and standard deviation over the given rows; 1 if constant."""
 

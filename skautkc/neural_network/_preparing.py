@@ -1,0 +1,171 @@
+"""From the arguments of `fit` or `partial_fit` to a `Job`."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skautkc._devices import resolve_device
+from skautkc._training.rows import Rows
+from skautkc._training.tensors import weights_of
+from skautkc._validation import (
+    check_flag,
+    check_labels,
+    encode_known_labels,
+    encode_labels,
+    find_columns,
+    partial_fit_classes,
+    training_weights,
+)
+from skautkc._warn import warn_user
+from skautkc.neural_network._design import Design, Inputs, Raw, Reader, Sample, Spec
+from skautkc.neural_network._job import Examples, Job, Model
+from skautkc.neural_network._optimizers import optimizer_class, optimizer_name
+from skautkc.neural_network._params import TrainingParams
+from skautkc.neural_network._settings import resolve_settings
+from skautkc.neural_network._splitting import split
+from skautkc.neural_network._stream import Stream
+
+# A chunk's size says nothing of the stream's, and must not move the automatic rates.
+_TYPICAL_STREAM_ROWS = 50_000
+_STREAM_WARMUP_CALLS = 10
+
+
+def prepare_fit(
+    design: Design[Raw, Inputs, Spec],
+    params: TrainingParams,
+    examples: Examples,
+    previous: Model[Inputs, Spec] | None,
+    seed: int,
+) -> Job[Raw, Inputs, Spec]:
+    """`previous` is the model of a warm start."""
+    if (examples.X_val is None) != (examples.y_val is None):
+        raise ValueError("X_val and y_val must be passed together.")
+    X = design.check(examples.X)
+    labels = check_labels(examples.y, design.count_rows(X), "y")
+    if previous is None:
+        classes, codes = encode_labels(labels)
+    else:
+        classes, codes = previous.classes, encode_known_labels(labels, previous.classes)
+
+    holds_out = check_flag(params.early_stopping, "early_stopping") and examples.X_val is None
+    hold_out_seed = _hold_out_seed(previous, seed) if holds_out else None
+    train, held_out = split(params, classes, codes, examples.sample_weight, hold_out_seed)
+    reader, inputs = _read(design, X, train.positions, previous)
+    sample = Sample(inputs, train.positions, len(classes), len(codes), seed)
+    spec = design.choose_network(sample, previous.spec if previous else None)
+
+    make_source = design.source_factory(spec, resolve_device(params.device), reused=True)
+    source, valid = make_source(inputs), None
+    if held_out is not None:
+        valid = Rows(source, held_out.positions, codes, held_out.weights)
+    elif examples.X_val is not None:
+        valid_inputs = reader.read(examples.X_val)
+        valid_codes = _validation_codes(examples.y_val, design.count_rows(valid_inputs), classes)
+        valid = Rows(make_source(valid_inputs), np.arange(len(valid_codes)), valid_codes)
+
+    suggested = design.suggest(spec, len(train.positions), optimizer_name(params.optimizer))
+    settings = resolve_settings(params, suggested)
+    return Job(
+        design=design,
+        params=params,
+        reader=reader,
+        classes=classes,
+        spec=spec,
+        settings=settings if previous is None else replace(settings, cross_entropy_epochs=0),
+        seed=seed,
+        train=Rows(source, train.positions, codes, train.weights),
+        valid=valid,
+        hold_out_seed=hold_out_seed,
+        earlier_epochs=previous.history if previous else [],
+        start=previous.start() if previous else None,
+    )
+
+
+def prepare_partial_fit(
+    design: Design[Raw, Inputs, Spec],
+    params: TrainingParams,
+    examples: Examples,
+    previous: Model[Inputs, Spec] | None,
+    all_labels: ArrayLike | None,
+) -> Job[Raw, Inputs, Spec]:
+    _refuse_whole_set_settings(params)
+    X = design.check(examples.X)
+    classes = partial_fit_classes(all_labels, previous.classes if previous else None)
+    codes = encode_known_labels(check_labels(examples.y, design.count_rows(X), "y"), classes)
+
+    weights = training_weights(codes, classes, examples.sample_weight, params.class_weight)
+    stream = (previous and previous.stream) or Stream()
+    stream, weights = stream.take(np.ones(len(codes)) if weights is None else weights)
+    positions, seed = np.flatnonzero(weights), params.draw_seed()
+    reader, inputs = _read(design, X, positions, previous)
+    sample = Sample(inputs, positions, len(classes), _TYPICAL_STREAM_ROWS, seed)
+    spec = design.choose_network(sample, previous.spec if previous else None)
+    if previous is None and len(codes) < 10 and spec.attributes().get("standardize_") is True:
+        warn_user(
+            f"The first call fixes the standardisation, and has only {len(codes)} rows. Start "
+            "with more, or scale the features yourself and set standardize=False."
+        )
+    source = design.source_factory(spec, resolve_device(params.device), reused=False)(inputs)
+
+    optimizer = optimizer_name(params.optimizer)
+    suggested = replace(
+        design.suggest(spec, _TYPICAL_STREAM_ROWS, optimizer),
+        batch_size=design.suggest(spec, len(positions), optimizer).batch_size,
+        cross_entropy_epochs=_STREAM_WARMUP_CALLS,
+    )
+    kind = optimizer_class(params.optimizer).__name__
+    return Job(
+        design=design,
+        params=params,
+        reader=reader,
+        classes=classes,
+        spec=spec,
+        settings=resolve_settings(params, suggested),
+        seed=seed,
+        train=Rows(source, positions, codes, None if (weights == 1).all() else weights),
+        earlier_epochs=previous.history if previous else [],
+        start=stream.start(weights_of(previous.module), kind) if previous else None,
+        stream=stream,
+    )
+
+
+def _read(
+    design: Design[Raw, Inputs, Spec],
+    X: Raw,
+    positions: np.ndarray,
+    previous: Model[Inputs, Spec] | None,
+) -> tuple[Reader[Inputs], Inputs]:
+    if previous is None:
+        return design.fit_reader(X, positions)
+    return previous.reader, previous.reader.read(X)
+
+
+def _hold_out_seed(previous: Model[Inputs, Spec] | None, seed: int) -> int:
+    """A warm start holds out the same rows again, since the model has trained on all the others."""
+    if previous is not None and previous.hold_out_seed is not None:
+        return previous.hold_out_seed
+    if previous is not None:
+        warn_user(
+            "This model has trained without holding rows out. If it has seen these rows, early "
+            "stopping will validate on training data: pass X_val and y_val."
+        )
+    return seed
+
+
+def _validation_codes(y_val: ArrayLike | None, n_rows: int, classes: np.ndarray) -> np.ndarray:
+    codes = find_columns(check_labels(y_val, n_rows, "y_val"), classes)
+    if (codes < 0).all():
+        raise ValueError("No label of y_val occurs in y. Give both the same type of labels.")
+    return codes
+
+
+def _refuse_whole_set_settings(params: TrainingParams) -> None:
+    conflicts = {
+        "early_stopping=True": check_flag(params.early_stopping, "early_stopping"),
+        "checkpoint_dir": params.checkpoint_dir is not None,
+        "class_weight='balanced'": isinstance(params.class_weight, str),
+    }
+    for setting, is_set in conflicts.items():
+        if is_set:
+            raise ValueError(f"{setting} needs all the rows at once. Unset it, or use fit.")
