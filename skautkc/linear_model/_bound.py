@@ -1,11 +1,12 @@
 """The bounds on the excess risk: what they need to know of the training, and when they hold."""
 
 import math
-from typing import Any, TypedDict
+from typing import NotRequired, TypedDict
 
 from skautkc._validation import is_auto
 from skautkc.linear_model._geometry import Geometry
 from skautkc.linear_model._kernels import KERNELS_WITH_GAMMA
+from skautkc.linear_model._settings import Settings
 
 
 class Record(TypedDict):
@@ -17,30 +18,51 @@ class Record(TypedDict):
     samplings: list[str]
     # What to pass instead of each setting that let the rows shape the set or the loss.
     remedies: list[str]
+    draws_by_weight: NotRequired[bool]  # A model stored without it goes on as it began.
+    restarted: NotRequired[bool]
 
 
-def new_record(settings: dict[str, Any], class_weight: Any) -> Record:
-    has_gamma = settings["kernel"] in KERNELS_WITH_GAMMA
+def new_record(settings: Settings, class_weight: object) -> Record:
+    has_gamma = settings.kernel in KERNELS_WITH_GAMMA
     from_data = {
-        "radius=<a number>": is_auto(settings["radius"]),
-        "priors=<an array>": settings["geometry"] == "prior" and settings["priors"] is None,
-        "gamma=<a number>": has_gamma and settings["gamma"] == "scale",
+        "radius=<a number>": is_auto(settings.radius),
+        "priors=<an array>": settings.geometry == "prior" and settings.priors is None,
+        "gamma=<a number>": has_gamma and settings.gamma == "scale",
         "class_weight=<a dict>": isinstance(class_weight, str),
     }
     remedies = [remedy for remedy, applies in from_data.items() if applies]
-    return Record(step_sum=0.0, step_norm=0.0, max_weight=0.0, samplings=[], remedies=remedies)
+    return Record(
+        step_sum=0.0,
+        step_norm=0.0,
+        max_weight=0.0,
+        samplings=[],
+        remedies=remedies,
+        draws_by_weight=True,
+    )
 
 
 def add_run(
     record: Record, n_steps: int, step_size: float, max_weight: float, sampling: str
 ) -> Record:
-    return Record(
-        step_sum=record["step_sum"] + n_steps * step_size,
-        step_norm=math.hypot(record["step_norm"], math.sqrt(n_steps) * step_size),
-        max_weight=max(record["max_weight"], max_weight),
-        samplings=sorted({*record["samplings"], sampling}),
-        remedies=record["remedies"],
-    )
+    return {
+        **record,
+        "step_sum": record["step_sum"] + n_steps * step_size,
+        "step_norm": math.hypot(record["step_norm"], math.sqrt(n_steps) * step_size),
+        "max_weight": max(record["max_weight"], max_weight),
+        "samplings": sorted({*record["samplings"], sampling}),
+    }
+
+
+def restart(record: Record) -> Record:
+    """The record of a new average, which no earlier step has a share in."""
+    return {**record, "step_sum": 0.0, "step_norm": 0.0, "restarted": True}
+
+
+def needs_each_row_once(record: Record, sampling: str) -> bool:
+    """Whether a run must scale its steps by the rows' weights, instead of drawing by them."""
+    is_fixed = not (record["remedies"] or record.get("restarted"))
+    bounds_population = is_fixed and {*record["samplings"], sampling} == {"single_pass"}
+    return bounds_population or not record.get("draws_by_weight")
 
 
 def excess_risk_bound(
@@ -61,6 +83,11 @@ def excess_risk_bound(
 
 
 def _require_proof(record: Record) -> None:
+    if record.get("restarted"):
+        raise ValueError(
+            "No bound is proved after add_classes, which changes the set. Fit again, or list every "
+            "label in classes= on the first call to partial_fit."
+        )
     if "reshuffle" in record["samplings"]:
         raise ValueError(
             "No bound is proved for reshuffled epochs. Fit with sampling='replacement' to bound "

@@ -1,12 +1,12 @@
 """The kernel solver: it feeds tiles of the kernel matrix to the compiled loop."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from skautkc.linear_model._kernels import TILE_ROWS, Kernel, add_kernel_scores, kernel_matrix
-from skautkc.linear_model._rows import split, take_rows
+from skautkc.linear_model._rows import Matrix, split, take_rows
 from skautkc.linear_model._run import Problem, Run, finish, start_scalars
 from skautkc.linear_model._steps import kernel_steps
 
@@ -19,7 +19,7 @@ _ROWS_PER_SUPPORT = 16
 class Earlier(NamedTuple):
     """What earlier runs left."""
 
-    support_vectors: Any
+    support_vectors: Matrix
     dual: np.ndarray
     squared_norms: np.ndarray
 

@@ -1,13 +1,20 @@
 """Inner products of rows: plain ones, or scikit-learn's pairwise kernels."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from sklearn import config_context
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from skautkc.linear_model._rows import block_size, entries_per_row, read_blocks, split, take_rows
+from skautkc.linear_model._rows import (
+    Matrix,
+    block_size,
+    entries_per_row,
+    read_blocks,
+    split,
+    take_rows,
+)
 
 # Those that are positive semi-definite. Under any other, a class's weights have no norm.
 KERNELS = ("linear", "poly", "polynomial", "rbf", "laplacian", "chi2", "cosine")
@@ -16,30 +23,39 @@ KERNELS_WITH_GAMMA = ("poly", "polynomial", "rbf", "laplacian", "chi2")
 TILE_ROWS = 256
 _TILE_CELLS = 2**18  # No kernel matrix is ever larger.
 
-Kernel = dict[str, Any]
-"""The arguments of `pairwise_kernels`: metric, gamma, degree and coef0."""
+
+@dataclass(frozen=True)
+class Kernel:
+    """The arguments of `pairwise_kernels`."""
+
+    metric: str
+    gamma: float | None
+    degree: int
+    coef0: float
 
 
-def kernel_matrix(kernel: Kernel, A: Any, B: Any) -> np.ndarray:
-    if kernel["metric"] == "laplacian":
+def kernel_matrix(kernel: Kernel, A: Matrix, B: Matrix) -> np.ndarray:
+    if kernel.metric == "laplacian":
         A, B = _with_short_indices(A), _with_short_indices(B)
     # The estimator has checked its input once; checking each tile again takes much of the time.
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        return pairwise_kernels(A, B, filter_params=True, **kernel)
+        return pairwise_kernels(A, B, filter_params=True, **vars(kernel))
 
 
-def _with_short_indices(A: Any) -> Any:
+def _with_short_indices(A: Matrix) -> Matrix:
     """scikit-learn's sparse Manhattan distance needs 32-bit indices, which csr_matrix prefers."""
-    return sparse.csr_matrix((A.data, A.indices, A.indptr), A.shape) if sparse.issparse(A) else A
+    if isinstance(A, np.ndarray):
+        return A
+    return sparse.csr_matrix((A.data, A.indices, A.indptr), A.shape)
 
 
 def add_kernel_scores(
     scores: np.ndarray,
     kernel: Kernel,
     coefficients: np.ndarray,
-    vectors: Any,
+    vectors: Matrix,
     support: np.ndarray,
-    X: Any,
+    X: Matrix,
     rows: np.ndarray,
 ) -> None:
     """``scores += coefficients @ K(vectors[support], X[rows])``, a tile at a time."""
@@ -53,7 +69,7 @@ def add_kernel_scores(
             scores[:, left : left + width] += coefficients[:, top : top + height] @ tile
 
 
-def squared_lengths(kernel: Kernel | None, X: Any, rows: np.ndarray) -> np.ndarray:
+def squared_lengths(kernel: Kernel | None, X: Matrix, rows: np.ndarray) -> np.ndarray:
     """K(x, x) for each of these rows."""
     with np.errstate(over="ignore", invalid="ignore"):
         if kernel is None:
@@ -67,13 +83,13 @@ def squared_lengths(kernel: Kernel | None, X: Any, rows: np.ndarray) -> np.ndarr
     return squares
 
 
-def scaled_gamma(metric: str, X: Any, rows: np.ndarray) -> float:
+def scaled_gamma(metric: str, X: Matrix, rows: np.ndarray) -> float:
     """The gamma under which a kernel does not depend on the unit of X."""
     n_cells = len(rows) * X.shape[1]
     mean = sum(block.sum() for block in read_blocks(X, rows)) / n_cells
     squares = 0.0
     for block in read_blocks(X, rows):
-        stored = block.data if sparse.issparse(block) else block
+        stored = block if isinstance(block, np.ndarray) else block.data
         n_zeros = block.shape[0] * block.shape[1] - stored.size
         squares += np.square(stored - mean).sum() + n_zeros * mean**2
     variance = squares / n_cells

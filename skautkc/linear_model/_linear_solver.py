@@ -1,7 +1,7 @@
 """The linear solver: it feeds blocks of dense or sparse rows to the compiled loops."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +23,7 @@ def solve_linear(problem: Problem, draws: Iterable[np.ndarray], dual: np.ndarray
     n_classes, n_columns = shape = len(ball.radii), X.shape[1] + 1
     is_sparse = sparse.issparse(X)
     # A sparse row reads all classes of a few columns, and a dense one each class in turn.
-    order: Any = "F" if is_sparse else "C"
+    order: Literal["F", "C"] = "F" if is_sparse else "C"
     vectors = np.zeros(shape, order=order) if dual is None else np.array(dual, order=order)
     offsets = np.zeros(shape, order=order)
     scalars = start_scalars(_squared_norms(vectors), ball)

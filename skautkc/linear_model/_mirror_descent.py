@@ -1,7 +1,9 @@
 """The estimator: it validates, and the solvers compute."""
 
 import math
-from typing import Any, Self
+from collections.abc import Hashable
+from dataclasses import asdict
+from typing import Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,37 +14,49 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from skautkc._state import VersionedState, rollback_on_error
 from skautkc._validation import (
+    as_array,
     check_choice,
     check_labels,
     check_number,
     draw_seed,
     encode_known_labels,
     encode_labels,
+    find_columns,
     partial_fit_classes,
     training_weights,
 )
-from skautkc.linear_model._bound import Record, add_run, excess_risk_bound, new_record
-from skautkc.linear_model._geometry import Geometry, make_geometry
-from skautkc.linear_model._kernels import KERNELS_WITH_GAMMA, Kernel, scaled_gamma, squared_lengths
-from skautkc.linear_model._rows import SAMPLINGS, check_magnitude, draw_rows
-from skautkc.linear_model._run import Problem
-from skautkc.linear_model._settings import (
-    check_model_settings,
+from skautkc.linear_model._bound import (
+    Record,
+    add_run,
+    excess_risk_bound,
+    needs_each_row_once,
+    new_record,
+    restart,
+)
+from skautkc.linear_model._defaults import (
     choose_epochs,
     choose_intercept_scaling,
     choose_priors,
     choose_radius,
     typical_length,
 )
+from skautkc.linear_model._geometry import Geometry, make_geometry
+from skautkc.linear_model._kernels import KERNELS_WITH_GAMMA, Kernel, scaled_gamma, squared_lengths
+from skautkc.linear_model._rows import Matrix, check_magnitude
+from skautkc.linear_model._run import Problem
+from skautkc.linear_model._sampling import SAMPLINGS, Sampler
+from skautkc.linear_model._scoring import score_blocks
+from skautkc.linear_model._settings import Settings
 from skautkc.linear_model._weights import (
-    WEIGHT_NAMES,
     Shares,
     Weights,
     extend_kernel,
     extend_linear,
     overflow_error,
-    score_blocks,
 )
+from skautkc.linear_model._widening import widen, with_added_classes
+
+Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 
 
 class MirrorDescentClassifier(ClassifierMixin, VersionedState):
@@ -74,7 +88,9 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         geometries ignore them.
     sampling : {"replacement", "reshuffle", "single_pass"}, default="replacement"
         How `fit` picks rows: independently, in a new order each epoch, or once each in a random
-        order. It decides what `excess_risk_bound` is about.
+        order. It decides what `excess_risk_bound` is about. Weighted rows are picked in
+        proportion to their weights, here and in `partial_fit`. Only where the population's bound
+        applies is each row still seen once, and its step scaled, which is noisier.
     step_scale : float, default=1.0
         Multiplies the theory's step size. At most 1e6.
     max_epochs : int or "auto", default="auto"
@@ -149,7 +165,10 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     coef_: np.ndarray
     intercept_: np.ndarray
     dual_coef_: np.ndarray
-    support_vectors_: Any
+    support_vectors_: Matrix
+    priors_: np.ndarray | None
+    gamma_: float | None
+    _record: Record
 
     def __init__(
         self,
@@ -167,7 +186,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         coef0: float = 1.0,
         fit_intercept: bool = True,
         intercept_scaling: float | str = "auto",
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: dict[Hashable, float] | str | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.geometry = geometry
@@ -192,7 +211,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         tags.input_tags.positive_only = self.kernel == "chi2"
         return tags
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train a new model. If that fails or is interrupted, the previous one stays.
 
         Parameters
@@ -207,7 +226,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         self
         """
         with rollback_on_error(self):
-            settings = check_model_settings(self.get_params(deep=False))
+            settings = Settings.check(self.get_params(deep=False))
             sampling = check_choice(self.sampling, "sampling", SAMPLINGS)
             n_epochs = choose_epochs(self.max_epochs)
             self._settings = settings
@@ -219,7 +238,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
 
     def partial_fit(
         self,
-        X: Any,
+        X: Features,
         y: ArrayLike,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
@@ -244,27 +263,60 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         self
         """
         with rollback_on_error(self):
-            settings = check_model_settings(self.get_params(deep=False))
+            settings = Settings.check(self.get_params(deep=False))
             is_new = not hasattr(self, "classes_")
             if is_new:
                 self._settings = settings
-            elif changed := [name for name in settings if settings[name] != self._settings[name]]:
-                raise ValueError(
-                    f"{', '.join(changed)} changed since training began, so partial_fit cannot go "
-                    "on. Restore the old value, or start again with fit or a clone."
-                )
+            settings.require_same(self._settings)
             if isinstance(self.class_weight, str) and self.class_weight == "balanced":
                 raise ValueError(
                     "class_weight='balanced' would differ from batch to batch in partial_fit. Pass "
                     "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
                 )
+            classes = None if classes is None else as_array(classes)
             self.classes_ = partial_fit_classes(classes, None if is_new else self.classes_)
             X = self._validate(X, reset=is_new)
             labels = encode_known_labels(check_labels(y, X.shape[0], "y"), self.classes_)
             self._train(X, labels, sample_weight, "single_pass", 1, is_new=is_new)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def add_classes(self, labels: ArrayLike) -> Self:
+        """Make room for more labels, which `partial_fit` can then learn.
+
+        The old classes keep their scores, and a new one scores 0 until it is trained. The average
+        of the iterates starts again from the present model, so that earlier steps do not outvote
+        the new classes: go on with rows of the old classes too. The steps stay as short as they
+        have become, so after `fit` a new class needs a pass or two over as many rows, and more
+        with "l1l2". In the "prior" geometry it gets the median prior. There is no
+        `excess_risk_bound` afterwards.
+
+        Parameters
+        ----------
+        labels : array-like
+            Of the same type as `classes_`. Those that the model has already are skipped.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        classes = with_added_classes(self.classes_, labels)
+        if len(classes) == len(self.classes_):
+            return self
+        with rollback_on_error(self):
+            places = find_columns(self.classes_, classes)
+            self.classes_, self.k_ = classes, min(self._settings.k, len(classes) - 1)
+            if self.priors_ is not None:
+                priors = np.full(len(classes), np.median(self.priors_))
+                priors[places] = self.priors_
+                self.priors_ = priors / priors.sum()
+            self._record = restart(self._record)
+            ball, kernel = self._make_geometry().ball, self._make_kernel()
+            widened = widen(self._weights(), places, ball, self.intercept_scaling_, kernel)
+            self.__dict__.update(widened)
+        return self
+
+    def decision_function(self, X: Features) -> np.ndarray:
         """Score each class.
 
         Parameters
@@ -283,7 +335,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
             scores[rows] = block_scores
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """Predict the class with the best score.
 
         Parameters
@@ -300,6 +352,11 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         for rows, scores in score_blocks(self._weights(), self._make_kernel(), X):
             best[rows] = scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy of `predict`. For AUTKC, use `make_autkc_scorer`."""
+        weights = None if sample_weight is None else as_array(sample_weight)
+        return super().score(X, as_array(y), weights)
 
     def excess_risk_bound(self, delta: float | None = None) -> float:
         """Bound how far the model's risk lies above the best one in its set.
@@ -341,21 +398,36 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
             delta = check_number(delta, "delta", above=0, below=1)
         return excess_risk_bound(self._record, self._make_geometry(), self.max_norm_, delta)
 
-    def _validate(self, X: Any, *, reset: bool) -> Any:
+    def _export_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
+        if "_settings" in attributes:
+            attributes["_settings"] = asdict(self._settings)
+        return attributes
+
+    def _import_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
+        if isinstance(settings := attributes.get("_settings"), dict):
+            attributes["_settings"] = Settings(**settings)
+        if isinstance(coef := attributes.get("coef_"), np.ndarray):
+            # A saved model has C order, which every call on sparse rows would have to undo.
+            attributes["coef_"] = np.asfortranarray(coef)
+        return attributes
+
+    def _validate(self, X: Features, *, reset: bool) -> Matrix:
+        if hasattr(type(X), "detach"):  # a tensor, which may be on a GPU
+            X = as_array(X)
         # "numeric" keeps the type of X, so that only blocks of it are ever converted.
-        is_chi2 = self._settings["kernel"] == "chi2"
+        is_chi2 = self._settings.kernel == "chi2"
         if is_chi2 and sparse.issparse(X):
             raise ValueError("kernel='chi2' cannot take sparse input. Pass X.toarray().")
-        X = validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
-        if X.dtype == object:  # "numeric" lets a list with a None through.
-            X = check_array(X, dtype=np.float64, estimator=self, input_name="X")
+        rows = validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
+        if rows.dtype == object:  # "numeric" lets a list with a None through.
+            rows = check_array(rows, dtype=np.float64, estimator=self, input_name="X")
         if is_chi2:
-            check_non_negative(X, "kernel='chi2'")
-        return X
+            check_non_negative(rows, "kernel='chi2'")
+        return rows
 
     def _train(
         self,
-        X: Any,
+        X: Matrix,
         labels: np.ndarray,
         sample_weight: ArrayLike | None,
         sampling: str,
@@ -366,22 +438,24 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         # Steps that far outgrow the set would cost the lazy average its digits.
         step_scale = check_number(self.step_scale, "step_scale", above=0, at_most=1e6)
         weights = training_weights(labels, self.classes_, sample_weight, self.class_weight)
+        if is_new:
+            self._record = new_record(self._settings, self.class_weight)
         weights = np.ones(len(labels)) if weights is None else weights
-        rows = np.flatnonzero(weights)
+        sampler = Sampler(sampling, n_epochs, weights, needs_each_row_once(self._record, sampling))
+        rows, weights = sampler.rows, sampler.step_weights()
         check_magnitude(X, rows)
         if is_new:
-            self._start(X, rows, labels, weights)
+            self._start(X, labels, sampler)
         else:
             squares = squared_lengths(self._make_kernel(), X, rows)
             self.max_norm_: float = max(self.max_norm_, self._longest(squares))
 
-        rng = np.random.default_rng([self._seed, self.n_steps_])
-        draws = draw_rows(rows, n_epochs, sampling == "replacement", rng)
+        draws = sampler.draw(np.random.default_rng([self._seed, self.n_steps_]))
         n_steps, earlier_sum = n_epochs * len(rows), self._record["step_sum"]
         self.max_epochs_ = n_epochs
         self.n_steps_ += n_steps
         self.step_size_ = step = step_scale * self._first_step / math.sqrt(self.n_steps_)
-        self._record: Record = add_run(self._record, n_steps, step, float(weights.max()), sampling)
+        self._record = add_run(self._record, n_steps, step, float(weights.max()), sampling)
         step_sum = self._record["step_sum"]
         if not 0 < step_sum < math.inf:
             raise overflow_error()
@@ -393,18 +467,20 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         with np.errstate(over="ignore", invalid="ignore"):  # The result is checked.
             self.__dict__.update(extend_kernel(*run, kernel) if kernel else extend_linear(*run))
 
-    def _start(self, X: Any, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _start(self, X: Matrix, labels: np.ndarray, sampler: Sampler) -> None:
         """Settle what depends on the data, and forget any earlier training."""
         settings, n_classes = self._settings, len(self.classes_)
+        rows, weights = sampler.rows, sampler.step_weights()
         for name in self._weights():
             delattr(self, name)
-        self.k_ = min(settings["k"], n_classes - 1)
+        self.k_ = min(settings.k, n_classes - 1)
         self.priors_ = self.gamma_ = None
-        if settings["geometry"] == "prior":
-            self.priors_ = choose_priors(settings["priors"], labels[rows], weights[rows], n_classes)
-        if settings["kernel"] in KERNELS_WITH_GAMMA:
-            gamma = settings["gamma"]
-            self.gamma_ = scaled_gamma(settings["kernel"], X, rows) if gamma == "scale" else gamma
+        if settings.geometry == "prior":
+            counted = labels[rows], sampler.weights[rows]
+            self.priors_ = choose_priors(settings.priors, *counted, n_classes)
+        if settings.kernel in KERNELS_WITH_GAMMA:
+            metric, gamma = str(settings.kernel), settings.gamma
+            self.gamma_ = scaled_gamma(metric, X, rows) if isinstance(gamma, str) else gamma
         squares = squared_lengths(self._make_kernel(), X, rows)
         typical = typical_length(squares)
         self.intercept_scaling_ = choose_intercept_scaling(settings, typical)
@@ -414,21 +490,21 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         # Later batches leave this alone, because the proof needs steps that are fixed in advance.
         self._first_step = self._make_geometry().step_size(longest, float(weights.max()))
         self._seed = int(np.random.RandomState(draw_seed(self.random_state)).randint(2**31 - 1))
-        self._record = new_record(settings, self.class_weight)
         self.n_steps_ = 0
 
     def _longest(self, squared_lengths: np.ndarray) -> float:
         return math.hypot(math.sqrt(squared_lengths.max()), self.intercept_scaling_)
 
     def _make_geometry(self) -> Geometry:
-        name = self._settings["geometry"]
+        name = self._settings.geometry
         return make_geometry(name, self.radius_, len(self.classes_), self.k_, self.priors_)
 
     def _make_kernel(self) -> Kernel | None:
-        if self._settings["kernel"] is None:
+        settings = self._settings
+        if settings.kernel is None:
             return None
-        shape = {name: self._settings[name] for name in ("degree", "coef0")}
-        return {"metric": self._settings["kernel"], "gamma": self.gamma_, **shape}
+        return Kernel(settings.kernel, self.gamma_, settings.degree, settings.coef0)
 
     def _weights(self) -> Weights:
-        return {name: value for name, value in vars(self).items() if name in WEIGHT_NAMES}
+        names = Weights.__optional_keys__
+        return cast(Weights, {name: value for name, value in vars(self).items() if name in names})

@@ -1,17 +1,17 @@
 """A run of mirror descent at a constant step: what it starts from, and what it leaves."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from skautkc.linear_model._rows import block_size
+from skautkc.linear_model._rows import Matrix, block_size
 from skautkc.linear_model._steps import Ball, Scalars, refresh_gains
 
 
 class Problem(NamedTuple):
     """What a run trains on."""
 
-    X: Any
+    X: Matrix
     labels: np.ndarray
     rates: np.ndarray  # How far each row moves the dual rows: the step size times its weight.
     constant: float  # The value of the intercept's feature, or 0.

@@ -1,20 +1,26 @@
-"""The averaged model: adding a run's iterates to it, and scoring rows with it."""
+"""The averaged model, and how a run's iterates are added to it."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from skautkc.linear_model._kernel_solver import Earlier, solve_kernel
-from skautkc.linear_model._kernels import TILE_ROWS, Kernel, add_kernel_scores
+from skautkc.linear_model._kernels import Kernel
 from skautkc.linear_model._linear_solver import solve_linear
-from skautkc.linear_model._rows import block_size, entries_per_row, split, stack_rows, take_rows
+from skautkc.linear_model._rows import Matrix, stack_rows, take_rows
 from skautkc.linear_model._run import Problem, Run
 
-Weights = dict[str, Any]
-"""Those of the estimator's attributes named below that the model has: empty before training."""
 
-WEIGHT_NAMES = ("coef_", "intercept_", "dual_coef_", "support_vectors_", "_dual", "_squared_norms")
+class Weights(TypedDict, total=False):
+    """Those of these attributes that the estimator has: none before training."""
+
+    coef_: np.ndarray
+    intercept_: np.ndarray
+    dual_coef_: np.ndarray
+    support_vectors_: Matrix
+    _dual: np.ndarray
+    _squared_norms: np.ndarray
 
 
 class Shares(NamedTuple):
@@ -46,14 +52,14 @@ def extend_kernel(
     if old:
         dual_coef[:, : old["dual_coef_"].shape[1]] += shares.old * old["dual_coef_"]
         vectors = stack_rows(old["support_vectors_"], vectors)
-    weights = {
+    weights: Weights = {
         "dual_coef_": dual_coef,
         "support_vectors_": vectors,
         "intercept_": problem.constant**2 * dual_coef.sum(axis=1),
         "_dual": run.dual,
         "_squared_norms": run.squared_norms,
     }
-    if kernel["metric"] == "linear":
+    if kernel.metric == "linear":
         weights["coef_"] = np.asfortranarray(dual_coef @ vectors)
     return weights
 
@@ -72,26 +78,3 @@ def overflow_error() -> ValueError:
         "The steps are too large or too small for floating point. Bring step_scale, radius, X "
         "and the rows' weights nearer to 1."
     )
-
-
-def score_blocks(
-    weights: Weights, kernel: Kernel | None, X: Any
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of rows with their scores."""
-    intercept = weights["intercept_"]
-    coef = np.asfortranarray(weights["coef_"]) if "coef_" in weights else None
-    size = max(block_size(max(entries_per_row(X), len(intercept))), TILE_ROWS)
-    for rows in split(np.arange(X.shape[0]), size):
-        with np.errstate(over="ignore", invalid="ignore"):
-            if coef is not None:
-                scores = take_rows(X, rows) @ coef.T
-            else:
-                assert kernel is not None
-                dual_coef, vectors = weights["dual_coef_"], weights["support_vectors_"]
-                scores, support = np.zeros((len(rows), len(intercept))), np.arange(vectors.shape[0])
-                add_kernel_scores(scores.T, kernel, dual_coef, vectors, support, X, rows)
-        if not np.isfinite(scores).all():
-            raise ValueError(
-                "X has values so large that the scores overflow. Scale it like the training rows."
-            )
-        yield rows, scores + intercept

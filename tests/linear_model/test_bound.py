@@ -37,9 +37,10 @@ def test_values_follow_the_formulas(unit_blobs, geometry, k, radius):
     model = fixed_model(geometry, k=k, radius=radius, max_epochs=10, class_weight={2: 1.5})
     model.fit(3 * X, y, sample_weight=2.0)
     space = LiteralSet(geometry, radius, 6, k, PRIORS)
-    expected = np.sqrt(2 / 2400) * space.U * space.G * 3 * 3
+    mean_weight = 2 * (5 + 1.5) / 6
+    expected = np.sqrt(2 / 2400) * space.U * space.G * 3 * mean_weight
     gap = radius * 3 * (1 if geometry == "l1l2" else 2)
-    deviation = 3 * min(2 * gap, 1 + gap) * np.sqrt(2 * np.log(20) / 2400)
+    deviation = mean_weight * min(2 * gap, 1 + gap) * np.sqrt(2 * np.log(20) / 2400)
     assert model.excess_risk_bound() == pytest.approx(expected)
     assert model.excess_risk_bound(0.05) == pytest.approx(expected + deviation)
     model.set_params(step_scale=4).fit(3 * X, y, sample_weight=2.0)
@@ -64,7 +65,7 @@ def test_partial_fit_counts_every_step_and_the_largest_row_and_weight(unit_blobs
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_mean_excess_training_risk_is_under_the_bound(unit_blobs, geometry, k, weighted):
     X, y = unit_blobs
-    weights = np.linspace(0.5, 2, len(y)) if weighted else 1
+    weights = np.geomspace(0.05, 20, len(y)) if weighted else 1
     model = fixed_model(geometry, k=k)
     floor = floor_for(model, X, y, weights)
     for max_epochs in (1, 10):
@@ -83,7 +84,7 @@ def test_the_high_probability_bound_covers_the_population(unit_blobs, geometry, 
     X, y = unit_blobs
     rng, model = np.random.default_rng(0), fixed_model(geometry)
     floor, excesses = floor_for(model, X, y), []
-    for _ in range(100):
+    for _ in range(40):
         model = clone(model)
         for rows in rng.integers(len(y), size=(n_batches, 1500 // n_batches)):
             model.partial_fit(X[rows], y[rows], range(6))

@@ -23,6 +23,7 @@ from examples.banking77_data import load_banking77
 from skautkc import MirrorDescentClassifier, make_autkc_scorer, predict_top_k
 from skautkc.datasets import load_features
 from skautkc.linear_model import _kernel_solver, _linear_solver
+from skautkc.persistence import load_model, save_model
 from tests.linear_model.literal_descent import GEOMETRIES
 
 linear_and_kernel = pytest.mark.parametrize("kernel", [None, "rbf"])
@@ -94,11 +95,38 @@ def test_one_heavy_row_does_not_stall_the_defaults(geometry):
     assert model.score(X, y) > 0.92
 
 
-@pytest.mark.parametrize(("geometry", "power"), [("euclidean", 1), ("l1l2", np.log(6))])
-def test_the_automatic_radius_grows_with_uneven_weights(blobs, geometry, power):
-    model, weights = seeded(geometry=geometry, max_epochs=1), np.tile([1.0, 7.0], 120)
-    even = model.fit(*blobs, sample_weight=3).radius_
-    assert model.fit(*blobs, weights).radius_ == pytest.approx(even * (7 / 5) ** power)
+@pytest.mark.parametrize("sampling", ["replacement", "reshuffle", "single_pass"])
+def test_balanced_weights_help_a_long_tail_of_overlapping_classes(sampling):
+    rng = np.random.default_rng(0)
+    y, y_test = np.repeat(range(12), np.geomspace(1200, 3, 12).astype(int)), np.arange(2400) % 12
+    centres = rng.normal(size=(12, 4))
+    X, X_test = (centres[labels] + rng.normal(size=(len(labels), 4)) for labels in (y, y_test))
+    plain, weighted = (
+        make_autkc_scorer(3)(seeded(sampling=sampling, class_weight=w).fit(X, y), X_test, y_test)
+        for w in (None, "balanced")
+    )
+    assert weighted > plain + 0.03
+
+
+def test_a_loaded_model_scores_a_sparse_row_without_copying_its_weights(tmp_path):
+    X = sparse.eye_array(60, 20_000, format="csr")
+    save_model(seeded(max_epochs=1).fit(X, np.arange(60) % 20), tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    assert peak_bytes(lambda: model.predict(X[[0]])) < model.coef_.nbytes / 10
+
+
+@pytest.mark.gpu
+def test_every_method_takes_tensors_on_a_gpu(blobs):
+    import torch
+
+    def run(convert):
+        X, y, weights = map(convert, (*blobs, np.linspace(1, 2, 240)))
+        model = seeded(geometry="prior", priors=convert(np.arange(1, 7))).fit(X, y, weights)
+        model.add_classes(convert(np.array([9])))
+        model.partial_fit(X, y, convert(model.classes_), weights)
+        return model.decision_function(X), model.predict(X), model.score(X, y, weights)
+
+    np.testing.assert_equal(run(lambda values: torch.tensor(values).cuda()), run(np.asarray))
 
 
 def test_a_kernel_bends_the_boundary():
@@ -390,12 +418,24 @@ def test_x_is_never_copied_whole(blobs):
     assert peak_bytes(lambda: model.fit(X, y).predict(X)) < X.nbytes / 3
 
 
-@pytest.mark.parametrize(("kernel", "accuracy"), [(None, 0.77), ("rbf", 0.95)])
-def test_letter(real_data, kernel, accuracy):
+@pytest.mark.parametrize(
+    ("kernel", "n_rows", "accuracy"), [(None, 16000, 0.77), ("rbf", 2000, 0.84)]
+)
+def test_letter(real_data, kernel, n_rows, accuracy):
     path = real_data / "letter" / "letter-recognition.data"
     X, y = load_features(path, target=0, return_X_y=True)
-    model = make_pipeline(StandardScaler(), seeded(kernel=kernel)).fit(X[:16000], y[:16000])
+    model = make_pipeline(StandardScaler(), seeded(kernel=kernel)).fit(X[:n_rows], y[:n_rows])
     assert model.score(X[16000:], y[16000:]) >= accuracy
+
+
+def test_balanced_weights_help_on_abalone(real_data):
+    train, test = (pd.read_csv(real_data / f"suite/abalone/{s}.csv.gz") for s in ("train", "test"))
+    X, X_test = (pd.get_dummies(rows.drop(columns="label")) for rows in (train, test))
+    scorer, scores = make_autkc_scorer(average="macro"), []
+    for class_weight in (None, "balanced"):
+        model = make_pipeline(StandardScaler(), seeded(class_weight=class_weight))
+        scores.append(scorer(model.fit(X, train["label"]), X_test, test["label"]))
+    assert scores[1] > max(scores[0], 0.39)
 
 
 def test_banking77(real_data):

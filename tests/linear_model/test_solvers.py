@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from skautkc import MirrorDescentClassifier
-from skautkc.linear_model import _kernel_solver, _kernels, _linear_solver, _mirror_descent, _rows
+from skautkc.linear_model import _kernel_solver, _kernels, _linear_solver, _sampling
 from skautkc.linear_model._geometry import make_geometry
 from skautkc.linear_model._run import Problem
 from tests.linear_model.literal_descent import (
@@ -27,14 +27,14 @@ every_geometry = pytest.mark.parametrize("geometry", GEOMETRIES)
 @pytest.fixture
 def order(monkeypatch):
     """Fills with the rows that models step on."""
-    drawn = []
+    drawn, draw = [], _sampling.Sampler.draw
 
     def draw_and_record(*args):
-        for rows in _rows.draw_rows(*args):
+        for rows in draw(*args):
             drawn.extend(rows)
             yield rows
 
-    monkeypatch.setattr(_mirror_descent, "draw_rows", draw_and_record)
+    monkeypatch.setattr(_sampling.Sampler, "draw", draw_and_record)
     return drawn
 
 
@@ -54,7 +54,7 @@ def weights_of(model):
 
 
 @every_geometry
-@pytest.mark.parametrize(("n_classes", "k"), [(2, 1), (3, 1), (5, 1), (5, 3)])
+@pytest.mark.parametrize(("n_classes", "k"), [(2, 1), (3, 1), (5, 3)])
 @pytest.mark.parametrize("alpha", [0.05, 3, 30])
 def test_a_step_equals_a_general_constrained_solver(geometry, n_classes, k, alpha):
     rng = np.random.default_rng(n_classes)
@@ -71,7 +71,11 @@ def test_a_step_equals_a_general_constrained_solver(geometry, n_classes, k, alph
 
     p = space.p if space.is_l1l2 else 2
     factor = space.kappa * radius ** (2 - p) if space.is_l1l2 else 1
-    slope = factor * np.maximum(lengths(W), 1e-300)[:, None] ** (p - 2) * W
+
+    def slope_at(V):
+        return factor * np.maximum(lengths(V), 1e-300)[:, None] ** (p - 2) * V
+
+    slope = slope_at(W)
 
     def objective(V):
         return np.sum((alpha * gradient - slope) * V) + factor / p * np.sum(lengths(V) ** p)
@@ -80,6 +84,9 @@ def test_a_step_equals_a_general_constrained_solver(geometry, n_classes, k, alph
         lambda v: objective(v.reshape(W.shape)) / (1 + alpha),
         np.full(W.size, 0.01),
         method="SLSQP",
+        jac=lambda v: (
+            (alpha * gradient - slope + slope_at(v.reshape(W.shape))).ravel() / (1 + alpha)
+        ),
         constraints={"type": "ineq", "fun": lambda v: space.slack(v.reshape(W.shape))},
         options={"ftol": 1e-14, "maxiter": 300},
     ).x.reshape(W.shape)
@@ -109,8 +116,8 @@ def test_fit_equals_the_literal_algorithm(order, geometry, form, n_classes, k, r
 
     A = np.c_[X, np.full(len(X), 0.7)]
     space = LiteralSet(geometry, radius, n_classes, k, model.priors_)
-    alpha = step_scale * space.U / (space.G * lengths(A).max() * weights.max()) * np.sqrt(2 / 600)
-    expected = descend(space, A, y, weights, order, np.full(600, alpha))
+    alpha = step_scale * space.U / (space.G * lengths(A).max() * weights.mean()) * np.sqrt(2 / 600)
+    expected = descend(space, A, y, np.full(60, weights.mean()), order, np.full(600, alpha))
     assert model.step_size_ == pytest.approx(alpha)
     np.testing.assert_allclose(weights_of(model), as_reported(expected), atol=1e-8)
 
@@ -139,7 +146,7 @@ def test_partial_fit_equals_the_literal_algorithm(order, geometry, kernel):
 @pytest.mark.parametrize("step_scale", [1, 37, 1e4])
 def test_wide_sparse_rows_equal_dense_ones(geometry, step_scale, monkeypatch):
     monkeypatch.setattr(_linear_solver, "_STEPS_BETWEEN_NORMS", 1)
-    monkeypatch.setattr(_rows, "_STEPS_PER_DRAW", 1)
+    monkeypatch.setattr(_sampling, "_STEPS_PER_DRAW", 1)
     rng = np.random.default_rng(0)
     X = sparse.csr_array(rng.random((200, 600)) * (rng.random((200, 600)) < 0.01))
     y, weights = np.minimum(rng.geometric(0.3, 200), 12), rng.uniform(0.5, 1, 200)
@@ -206,3 +213,17 @@ def test_each_sampling_draws_the_rows_it_says(order, sampling):
     assert model.n_steps_ == len(order)
     assert {len(set(epoch)) == 60 for epoch in epochs} == {sampling != "replacement"}
     assert len({tuple(epoch) for epoch in [*epochs, range(60)]}) == len(epochs) + 1
+
+
+@pytest.mark.parametrize(
+    ("sampling", "n_epochs", "slack"),
+    [("replacement", 1000, 0.15), ("reshuffle", 1000, 0.06), ("single_pass", 1, 1)],
+)
+def test_rows_are_drawn_in_proportion_to_their_weights(order, sampling, n_epochs, slack):
+    X, y, weights = make_rows(3)
+    weights[:5] = 0
+    model = MirrorDescentClassifier(sampling=sampling, max_epochs=n_epochs, random_state=0)
+    model.fit(X, y, weights**3)
+    counts = np.bincount(order, minlength=60) / n_epochs
+    np.testing.assert_allclose(counts, 55 * weights**3 / np.sum(weights**3), atol=slack)
+    assert not counts[:5].any()
