@@ -110,7 +110,8 @@ def fit_lightgbm(X, y, seed):
     model.set_params(n_jobs=1).fit(
         X_fit,
         y_fit,
-        eval_set=[(X_stop[is_known], y_stop[is_known])],
+        eval_X=X_stop[is_known],
+        eval_y=y_stop[is_known],
         callbacks=[lightgbm.early_stopping(10, verbose=False)],
     )
     model.set_params(n_estimators=model.best_iteration_).fit(X, y)

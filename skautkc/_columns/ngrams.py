@@ -13,7 +13,7 @@ from skautkc._columns.cells import as_strings
 from skautkc._columns.strings import PackedStrings, pack, unpack
 
 WORD_NGRAMS = (1, 2)
-CHARACTER_NGRAMS = (2, 4)
+CHARACTER_NGRAMS = (3, 4)
 # A word is kept even if one row has it, because that row may be all there is of its class.
 MIN_ROWS = 2
 MAX_WORD_TERMS = 30_000

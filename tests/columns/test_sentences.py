@@ -1,0 +1,116 @@
+import json
+import pickle
+import shutil
+import socket
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skautkc._columns import ColumnOptions, Encoder, check_rows, sentences
+from skautkc._state.archive import read_archive, write_archive
+
+TEXTS = ["my card is lost", "where is my refund", "my card is lost", None]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A tiny BERT with random weights."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("bert")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "card", "is", "lost", "refund"]
+    BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    BertModel(BertConfig(vocab_size=10, num_hidden_layers=1, **sizes)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch):
+    monkeypatch.setattr(sentences, "_cache", sentences._EmbeddingCache())
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The texts that have gone through a network."""
+    texts, run = [], sentences.SentenceModel._run
+
+    def recording(self, new, device):
+        texts.extend(new)
+        return run(self, new, device)
+
+    monkeypatch.setattr(sentences.SentenceModel, "_run", recording)
+    return texts
+
+
+def fit(X, folder, **options):
+    return Encoder.fit_transform(check_rows(X), ColumnOptions(text_encoder=folder, **options))
+
+
+def test_each_text_column_gets_the_models_unit_vectors(folder):
+    from sentence_transformers import SentenceTransformer
+
+    table = fit(pd.DataFrame({"a": TEXTS, "b": TEXTS[::-1]}), folder, text_features=[0, 1])[1]
+    expected = SentenceTransformer(str(folder), device="cpu").encode(
+        [text or "" for text in TEXTS], normalize_embeddings=True
+    )
+    np.testing.assert_allclose(table.embeddings, np.hstack([expected, expected[::-1]]), atol=1e-5)
+    assert table.embeddings.dtype == np.float32
+
+
+def test_many_encoders_share_one_model_and_embed_each_text_once(folder, embedded):
+    first, second = fit(TEXTS, folder)[0], fit([*TEXTS, "new"], folder)[0]
+    third = Encoder.from_state(pickle.loads(pickle.dumps(first.to_state())))
+    third.transform(check_rows(TEXTS))
+    assert first.sentence_model is second.sentence_model is third.sentence_model
+    assert embedded == ["my card is lost", "where is my refund", "", "new"]
+
+
+def test_the_cache_drops_what_was_used_longest_ago(folder, embedded, monkeypatch):
+    monkeypatch.setattr(sentences, "CACHE_BYTES", 2 * 8 * 4)
+    encoder = fit(["a", "b", "c"], folder)[0]
+    for text in "badc":
+        encoder.transform(check_rows([text]))
+    assert "".join(embedded) == "abcadc"
+
+
+def test_a_stored_encoder_needs_neither_the_folder_nor_a_network(folder, tmp_path, monkeypatch):
+    encoder, table = fit(TEXTS, shutil.copytree(folder, tmp_path / "copy"))
+    write_archive(tmp_path / "file", "test", encoder.to_state())
+    shutil.rmtree(tmp_path / "copy")
+    monkeypatch.setattr(sentences, "_models", {})
+    monkeypatch.setattr(sentences, "_cache", sentences._EmbeddingCache())
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
+    loaded = Encoder.from_state(read_archive(tmp_path / "file", "test"))
+    assert loaded.sentence_model is not encoder.sentence_model
+    np.testing.assert_array_equal(loaded.transform(check_rows(TEXTS)).embeddings, table.embeddings)
+
+
+def modules(**entry):
+    listed = [{"path": "", "type": "sentence_transformers.models.Pooling"} | entry]
+    return {"modules.json": np.frombuffer(json.dumps(listed).encode(), np.uint8)}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"../config.json": np.zeros(1, np.uint8)},
+        {"pytorch_model.bin": np.zeros(1, np.uint8)},
+        modules(type="my_package.Module"),
+        modules(path="../other"),
+    ],
+)
+def test_stored_files_cannot_leave_their_folder_or_name_other_code(files):
+    with pytest.raises(ValueError, match="Only weights, settings, vocabularies"):
+        sentences.SentenceModel.from_files(files)
+
+
+def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"text_encoder=.* could not be loaded"):
+        fit(TEXTS, tmp_path)
+
+
+def test_an_encoder_without_text_warns():
+    with pytest.warns(UserWarning, match="no column is text"):
+        assert fit(np.eye(2), "any name")[0].sentence_model is None
