@@ -11,12 +11,36 @@ settings.load_profile("quick")
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+SIMULATED = pytest.StashKey[bool]()
+
+
+def pytest_configure(config):
+    config.stash[SIMULATED] = False
+    if config.option.markexpr == "gpu":
         import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+        if torch.version.cuda and not torch.cuda.is_available():
+            from tests import simulated_gpu
+
+            simulated_gpu.install()
+            config.stash[SIMULATED] = True
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.stash[SIMULATED]:
+        terminalreporter.write_line("There is no GPU here, so these tests ran on simulated ones.")
+
+
+def pytest_runtest_setup(item):
+    if not item.get_closest_marker("gpu"):
+        return
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU; `scripts/test -m gpu` simulates one with torch's CUDA build")
+    needs_real = item.get_closest_marker("real_gpu")
+    if needs_real and item.config.stash[SIMULATED]:
+        pytest.skip(f"needs a real GPU: {needs_real.args[0]}")
 
 
 @pytest.fixture(autouse=True)
