@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -42,7 +42,8 @@ def resolve_precision(precision: str, device: torch.device) -> torch.dtype:
     if check_choice(precision, "precision", ["auto", *_PRECISIONS]) != "auto":
         return _PRECISIONS[precision]
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         features = torch.cpu.get_capabilities()
         native = device.type == "cpu" and bool(
@@ -54,6 +55,29 @@ def resolve_precision(precision: str, device: torch.device) -> torch.dtype:
 def cpu_copy(module: Value) -> Value:
     """A copy of a torch module that later changes to it do not reach. A factory stays as it is."""
     return copy.deepcopy(module).cpu() if isinstance(module, torch.nn.Module) else module
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != "mps"
+
+
+def fit_to_device(module: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+    """The module, with no tensor of a type that the device lacks."""
+    return module if has_float64(device) else module.float()
+
+
+@contextmanager
+def plain_torch_modes() -> Iterator[None]:
+    """Suspend the caller's inference mode, autocast and default device, which would reach in."""
+    with ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        modes.enter_context(torch.enable_grad())
+        for kind in ("cpu", "cuda", "mps"):
+            if torch.is_autocast_enabled(kind):
+                modes.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":  # only then, because it slows every call
+            modes.enter_context(torch.device("cpu"))
+        yield
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:

@@ -1,9 +1,5 @@
-"""Device placement, checked without a GPU.
+"""Device handling that needs no GPU."""
 
-A tensor on torch's meta device refuses to meet a CPU tensor, and has no value to wait for.
-"""
-
-import dataclasses
 import gc
 import pickle
 import weakref
@@ -11,47 +7,27 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 from skorch.callbacks import Callback
 
-from skautkc import AUTKCClassifier, AUTKCImageClassifier
-from skautkc._training.net import Net
-from skautkc._training.rows import Rows
+from skautkc import AUTKCClassifier
 from skautkc._training.sources import ResidentSource
-from tests.networks import tiny_backbone
 
-META = torch.device("meta")
 ROWS = np.random.default_rng(0).normal(size=(40, 8))
-IMAGES = np.zeros((40, 8, 8, 3), np.uint8)
 CODES = np.arange(40) % 4
 
 
-@pytest.mark.parametrize(
-    ("model", "X", "resident"),
-    [
-        (AUTKCClassifier(), ROWS, False),
-        (AUTKCClassifier(loss="noised_top_k_hinge", optimizer="sgd"), ROWS, True),
-        (AUTKCClassifier(input_dropout=0.5), sparse.csr_array(ROWS), False),
-        (AUTKCImageClassifier(tiny_backbone(), image_size=8, precision="float32"), IMAGES, False),
-    ],
-)
-def test_an_epoch_stays_on_the_device_and_waits_only_at_its_end(monkeypatch, model, X, resident):
-    model.set_params(max_epochs=1, batch_size=10, device="cpu", optimizer__fused=False).fit(
-        X, CODES
-    )
-    monkeypatch.setattr(ResidentSource, "fits", lambda *_: resident)
-    # The meta device has neither mixed precision nor a scaler for it.
-    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    make_source = model._design().source_factory(model._architecture, META, reused=True)
-    net = Net(model.module_, dataclasses.replace(model.net_.plan, device=META), make_source, [])
-    steps = []
-    net.initialize().after_step = lambda: steps.append(1)
-    net.history.new_epoch()
-    rows = Rows(make_source(X), np.arange(40), CODES, np.ones(40))
-    with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
-        net._train_epoch(rows, net.module_, np.random.default_rng(0), torch.Generator())
-    assert len(steps) == 4
-    assert all(parameter.grad.device == META for parameter in net.module_.parameters())
+def test_a_device_without_float64_gets_float32(monkeypatch):
+    for home in ("skautkc._devices", "skautkc._training.sources"):
+        monkeypatch.setattr(f"{home}.has_float64", lambda device: False)
+    types = set()
+
+    class Watch(Callback):
+        def on_batch_begin(self, net, batch, **kwargs):
+            types.update(t.dtype for t in (batch[0], *net.module_.buffers()))
+
+    AUTKCClassifier(max_epochs=1, callbacks=[Watch()], device="cpu").fit(ROWS, CODES)
+    assert torch.float32 in types
+    assert torch.float64 not in types
 
 
 def test_resident_data_trains_the_model_that_streamed_data_does(monkeypatch):

@@ -1,10 +1,11 @@
-"""Run with: scripts/test -m gpu"""
+"""Run with `scripts/test -m gpu`, which simulates two GPUs where there is none."""
 
 import os
 import pickle
 import subprocess
 import sys
 import warnings
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, make_autkc_scorer
+from skautkc._devices import resolve_precision
+from skautkc._training.net import Net
 from skautkc._training.sources import ResidentSource
 from skautkc.losses import LOSS_NAMES
 from skautkc.model_selection import gpu_workers
@@ -53,12 +56,17 @@ def test_cpu_and_gpu_train_the_same_model(blobs, container, resident, monkeypatc
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("loss", LOSS_NAMES)
 def test_every_loss(blobs, loss, precision):
-    model = small(loss=loss, k=2, precision=precision, early_stopping=True).fit(*blobs)
+    model = small(loss=loss, k=2, precision=precision, early_stopping=True, lr=0.05)
+    model.set_params(max_epochs=2, cross_entropy_epochs=1, batch_size=54).fit(*blobs)
     assert SCORER(model, *blobs) > 0.8
 
 
-def test_compile_partial_fit_and_checkpoints(blobs, tmp_path):
+@pytest.mark.real_gpu("the compiler writes CUDA kernels")
+def test_compile(blobs):
     assert SCORER(small(compile=True).fit(*blobs), *blobs) > 0.8
+
+
+def test_partial_fit_and_checkpoints(blobs, tmp_path):
     stream = small()
     for _ in range(3):
         stream.partial_fit(*blobs, classes=range(6))
@@ -78,6 +86,7 @@ def test_images():
     np.testing.assert_allclose(on_cpu, on_gpu, atol=1e-2)
 
 
+@pytest.mark.real_gpu("the simulation does not reach worker processes")
 def test_a_search_on_gpu_workers(blobs):
     search = GridSearchCV(small(device="cuda"), {"k": [1, 3]}, scoring=SCORER, cv=2)
     serial = clone(search).fit(*blobs).cv_results_["mean_test_score"]
@@ -97,20 +106,96 @@ def test_memory_does_not_grow_from_one_candidate_to_the_next(blobs):
     assert max(allocated[1:]) == allocated[1]
 
 
-def test_smaller_batches_do_not_wait_for_the_gpu_more_often(blobs):
+@contextmanager
+def waits():
+    """Yields a function that counts the waits for the GPU so far."""
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield lambda: sum("synchronizing" in str(warning.message) for warning in caught)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize(
+    ("container", "params"),
+    [
+        (np.asarray, {"class_weight": {0: 2}, "hidden_layer_sizes": "auto"}),
+        (np.asarray, {"optimizer": "sgd", "precision": "float16"}),
+        (np.asarray, {"loss": "noised_top_k_hinge", "precision": "float16"}),
+        (sparse.csr_array, {"precision": "bfloat16"}),
+    ],
+)
+def test_a_step_never_waits_for_the_gpu_and_an_epoch_once(blobs, monkeypatch, container, params):
+    counts, step = [], Net._step
+    with waits() as count:
+        monkeypatch.setattr(Net, "_step", lambda *args: counts.append(count()) or step(*args))
+        small(max_epochs=3, batch_size=60, **params).fit(container(blobs[0]), blobs[1])
+    assert np.diff(counts).tolist() == [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0]
+
+
+def test_an_image_step_never_waits_for_the_gpu():
     def count_waits(batch_size):
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                small(batch_size=batch_size).fit(*blobs)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        return sum("synchronizing" in str(warning.message) for warning in caught)
+        model = AUTKCImageClassifier(tiny_backbone(), image_size=8, max_epochs=1)
+        with waits() as count:
+            model.set_params(batch_size=batch_size).fit(
+                np.zeros((16, 8, 8, 3), np.uint8), [0, 1] * 8
+            )
+            return count()
 
-    assert count_waits(120) >= count_waits(8) > 0
+    assert count_waits(16) == count_waits(4) > 0
 
 
+def test_a_stock_search_over_k_lr_and_weight_decay(blobs):
+    grid = {"k": [1, 3], "lr": [1e-5, 0.05], "weight_decay": [0.01, 0.1]}
+    model = small(max_epochs=2, batch_size=40, dropout=0, input_dropout=0)
+    search = GridSearchCV(model, grid, scoring=SCORER, cv=2, error_score="raise")
+    on_cpu = clone(search).set_params(estimator__device="cpu").fit(*blobs)
+    assert search.fit(*blobs).best_estimator_.module_.head.weight.is_cuda
+    assert search.best_params_["lr"] == 0.05
+    scores = [fitted.cv_results_["mean_test_score"] for fitted in (search, on_cpu)]
+    np.testing.assert_allclose(*scores, atol=0.02)
+
+
+def test_a_fit_inside_a_device_context_gives_the_same_model(blobs):
+    expected = small(max_epochs=2).fit(*blobs).decision_function(blobs[0])
+    with torch.device("cuda"), torch.autocast("cuda"):
+        scores = small(max_epochs=2).fit(*blobs).decision_function(blobs[0])
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+
+
+def test_data_that_does_not_fit_after_all_is_streamed(blobs):
+    with mock.patch.object(
+        ResidentSource, "__init__", side_effect=torch.OutOfMemoryError
+    ) as upload:
+        assert SCORER(small(max_epochs=2).fit(*blobs), *blobs) > 0.8
+    assert upload.called
+
+
+def test_every_method_takes_tensors_on_the_gpu(blobs):
+    X, y = (torch.tensor(part).cuda() for part in blobs)
+    model = small().partial_fit(X, y, classes=torch.arange(6).cuda(), sample_weight=1 + y)
+    assert model.score(X, y, 1 + y) == model.score(*blobs, 1 + blobs[1]) > 0.3
+
+
+def test_auto_precision_asks_the_chosen_gpu(monkeypatch):
+    last, asked = torch.cuda.device_count() - 1, []
+    monkeypatch.setattr(
+        torch.cuda, "is_bf16_supported", lambda **_: asked.append(torch.cuda.current_device())
+    )
+    assert resolve_precision("auto", torch.device("cuda", last)) == torch.float32
+    assert asked == [last]
+
+
+def test_the_net_follows_the_model_back_from_the_cpu(blobs):
+    model = small(max_epochs=1).fit(*blobs)
+    expected = model.set_params(device="cpu").predict_proba(blobs[0])
+    net = model.set_params(device="auto").net_
+    np.testing.assert_allclose(net.predict_proba(blobs[0]), expected, atol=1e-4)
+
+
+@pytest.mark.real_gpu("the simulation has no memory limit")
 def test_running_out_of_memory():
     X = np.zeros((2**20, 1), np.float32)
     model = small(hidden_layer_sizes=(2**18,), batch_size=len(X))
@@ -153,3 +238,10 @@ def test_a_timm_model_resumes(tmp_path, optimizer, precision):
 def test_a_module_that_is_on_the_gpu_pickles_on_the_cpu(blobs):
     model = AUTKCClassifier(module=torch.nn.Linear(8, 6).cuda(), max_epochs=1).fit(*blobs)
     assert pickle.loads(pickle.dumps(model)).module.weight.is_cpu
+
+
+def test_a_loss_that_is_on_the_gpu_pickles_on_the_cpu(blobs):
+    loss = torch.nn.CrossEntropyLoss(weight=torch.ones(6).cuda())
+    model = small(loss=loss, max_epochs=1).fit(*blobs)
+    assert pickle.loads(pickle.dumps(model)).loss.weight.is_cpu
+    assert loss.weight.is_cuda

@@ -3,8 +3,10 @@
 import json
 import math
 import os
+import shutil
 import uuid
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,8 @@ def write_archive(path: Path, kind: str, state: dict[str, Any]) -> None:
     unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with unfinished.open("xb") as file:
+            with suppress(FileNotFoundError):  # a private file stays private
+                shutil.copymode(path, unfinished)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

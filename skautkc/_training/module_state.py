@@ -8,6 +8,7 @@ from torch import nn
 
 from skautkc._devices import (
     cpu_copy,
+    plain_torch_modes,
     resolve_device,
     seeded_global_generator,
 )
@@ -56,10 +57,12 @@ class ModuleState(VersionedState):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        for name, value in state["params"].items():
-            if isinstance(value, nn.Module) and any(p.is_cuda for p in value.parameters()):
-                state["params"][name] = cpu_copy(value)
+        state["params"] = {name: _off_the_gpu(value) for name, value in state["params"].items()}
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with plain_torch_modes():
+            super().__setstate__(state)
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "module_" in attributes:
@@ -86,3 +89,16 @@ class ModuleState(VersionedState):
             message = f"device={self.device!r} is not available here, so the model uses 'auto'."
             warnings.warn(message, stacklevel=2)
             self.device = "auto"
+
+
+def _off_the_gpu(value: object) -> object:
+    """A parameter in a form that loads without a GPU."""
+    if isinstance(value, nn.Module):
+        return (
+            value
+            if all(t.is_cpu for t in (*value.parameters(), *value.buffers()))
+            else cpu_copy(value)
+        )
+    if type(value) is dict:
+        return {name: _off_the_gpu(item) for name, item in value.items()}
+    return value.cpu() if isinstance(value, torch.Tensor) else value

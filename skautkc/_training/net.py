@@ -1,6 +1,7 @@
 """The one place that overrides skorch."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from typing import Any, Self, TypeAlias
@@ -14,8 +15,15 @@ from skorch.history import History
 from skorch.utils import TeeGenerator
 from torch import Tensor, nn
 
-from skautkc._devices import autocast, borrowed_global_generator, seed_global_generator
+from skautkc._devices import (
+    autocast,
+    borrowed_global_generator,
+    fit_to_device,
+    seed_global_generator,
+)
+from skautkc._training.collapse import CollapseWatch, true_ranks
 from skautkc._training.early_stopping import best_epoch
+from skautkc._training.noise import drawing_from
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows, batch_sizes
 from skautkc._training.run_state import HistoryRow, RunState
@@ -52,7 +60,7 @@ class Net(ClassifierMixin, NeuralNet):
         callbacks: list[NamedCallback],
     ) -> None:
         super().__init__(
-            module,
+            fit_to_device(module, plan.device),
             plan.criterion,
             max_epochs=plan.n_epochs,
             batch_size=plan.batch_size,
@@ -95,7 +103,7 @@ class Net(ClassifierMixin, NeuralNet):
         self.best_weights_ = state.best_weights
         if state.optimizer is not None:
             load_optimizer(self.optimizer_, state.optimizer)
-        if state.scaler:
+        if state.scaler and self.scaler_.is_enabled():
             self.scaler_.load_state_dict(state.scaler)
         if state.frozen is not None:
             for name, parameter in self.module_.named_parameters():
@@ -120,6 +128,9 @@ class Net(ClassifierMixin, NeuralNet):
             self.criterion_.reduction = "none"  # torch's way to ask for a loss for each row
         # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
         forward = torch.compile(self.module_) if plan.compile else self.module_
+        watch = CollapseWatch()
+        if self.scaler_.is_enabled():
+            _start_momentum(self.optimizer_)
         with (
             borrowed_global_generator(self.device) if plan.uses_global_generator else nullcontext(),
             guard_small_convolutions(self.module_, self.device, plan.precision),
@@ -129,11 +140,16 @@ class Net(ClassifierMixin, NeuralNet):
             with suppress(StopTraining):
                 while len(self.history) < plan.n_epochs and not self._is_out_of_patience():
                     shuffle, generator = self._seed_epoch(len(self.history))
-                    self.notify("on_epoch_begin", **epoch_data)
-                    self.history.record("phase", "warmup" if self._in_warmup() else "main")
-                    self._train_epoch(train, forward, shuffle, generator)
-                    if valid is not None:
-                        self._validate(valid)
+                    try:
+                        self.notify("on_epoch_begin", **epoch_data)
+                        self.history.record("phase", "warmup" if self._in_warmup() else "main")
+                        with drawing_from(generator):
+                            self._train_epoch(train, forward, shuffle, generator, watch)
+                        if valid is not None:
+                            self._validate(valid, self._reports_batches())
+                    except StopTraining:
+                        self._close_stopped_epoch(valid)
+                        raise
                     self._keep_if_best()
                     self.notify("on_epoch_end", **epoch_data)
             self._check_weights()
@@ -141,6 +157,8 @@ class Net(ClassifierMixin, NeuralNet):
         if self.best_weights_ is not None:
             self.module_.load_state_dict(self.best_weights_)
             self.best_weights_ = None
+        else:
+            watch.warn(self.lr)
         self._lend_generator(None)
         self.module_.eval().zero_grad()
 
@@ -185,6 +203,15 @@ class Net(ClassifierMixin, NeuralNet):
     def _in_warmup(self) -> bool:
         return len(self.history) <= self.plan.n_warmup_epochs
 
+    def _close_stopped_epoch(self, valid: Rows | None) -> None:
+        """An epoch that a callback cut short counts if it took a step."""
+        if "train_loss" not in self.history[-1]:
+            self.history.pop()
+            return
+        if valid is not None:
+            self._validate(valid, report=False)
+        self._keep_if_best()
+
     def _keep_if_best(self) -> None:
         if self.plan.patience is not None and best_epoch(self.history) == len(self.history):
             self.best_weights_ = copy.deepcopy(self.module_.state_dict())
@@ -204,7 +231,7 @@ class Net(ClassifierMixin, NeuralNet):
         return shuffle, generator
 
     def _lend_generator(self, generator: torch.Generator | None) -> None:
-        for module in (*self.module_.modules(), *self.criterion_.modules()):
+        for module in self.criterion_.modules():
             if getattr(module, "_borrows_generator", False):
                 module.generator = generator
 
@@ -228,35 +255,51 @@ class Net(ClassifierMixin, NeuralNet):
         forward: Callable[[Any], Tensor],
         shuffle: np.random.Generator,
         generator: torch.Generator,
+        watch: CollapseWatch,
     ) -> None:
         plan, groups, report = self.plan, self.optimizer_.param_groups, self._reports_batches()
         epoch, sizes = len(self.history) - 1, batch_sizes(len(train), self.batch_size)
         _set_training_mode(self.module_)
         self.criterion_.train()
         losses, peak_lr = [], 0.0
+        last: deque[tuple[Tensor, Tensor]] = deque(maxlen=watch.n_watched_batches(self.batch_size))
         batches = train.batches(self.batch_size, self.device, shuffle)
-        for step, (inputs, codes, weights) in enumerate(batches):
-            if plan.schedule is not None:
-                lr = self.lr * plan.schedule(epoch, step / len(sizes))
-                for group in groups:
-                    group["lr"] = lr
-            peak_lr = max(peak_lr, groups[0]["lr"])
-            if plan.augment is not None:
-                inputs = plan.augment(inputs, generator)
-            if report:
-                self.notify("on_batch_begin", batch=(inputs, codes), training=True)
-            loss, scores = self._step(forward, inputs, codes, weights, report)
-            losses.append(loss)
-            if self.after_step is not None:
-                self.after_step()
-            if report:
-                self._report_batch("train", (inputs, codes), loss, scores)
+        try:
+            for step, (inputs, codes, weights) in enumerate(batches):
+                if plan.schedule is not None:
+                    lr = self.lr * plan.schedule(epoch, step / len(sizes))
+                    for group in groups:
+                        group["lr"] = lr
+                if plan.augment is not None:
+                    inputs = plan.augment(inputs, generator)
+                if report:
+                    self.notify("on_batch_begin", batch=(inputs, codes), training=True)
+                # An odd last batch is not worth compiling for.
+                network = forward if sizes[step] == sizes[0] else self.module_
+                loss, scores = self._step(network, inputs, codes, weights, report)
+                peak_lr = max(peak_lr, groups[0]["lr"])
+                losses.append(loss)
+                last.append((scores, codes))
+                if self.after_step is not None:
+                    self.after_step()
+                if report:
+                    self._report_batch("train", (inputs, codes), loss, scores)
+        except StopTraining:
+            if losses:
+                self._record_training(losses, sizes[: len(losses)], peak_lr, report)
+            raise
+        watch.note_epoch(last)
+        self._record_training(losses, sizes, peak_lr, report)
+
+    def _record_training(
+        self, losses: list[Tensor], sizes: list[int], peak_lr: float, reported: bool
+    ) -> None:
         # The epoch's only wait for the device.
         mean_loss = float(np.average(torch.stack(losses).tolist(), weights=sizes))
-        if not report:  # skorch's own readers of the history expect a batch in every epoch
+        if not reported:  # skorch's own readers of the history expect a batch in every epoch
             self.history.new_batch()
             self.history.record_batch("train_loss", mean_loss)
-            self.history.record_batch("train_batch_size", len(train))
+            self.history.record_batch("train_batch_size", sum(sizes))
         self.history.record("lr", float(peak_lr))
         self.history.record("train_loss", mean_loss)
         self.history.record("train_batch_count", len(sizes))
@@ -302,8 +345,7 @@ class Net(ClassifierMixin, NeuralNet):
         return evaluations[0]
 
     @torch.no_grad()
-    def _validate(self, valid: Rows) -> None:
-        report = self._reports_batches()
+    def _validate(self, valid: Rows, report: bool) -> None:
         self.module_.eval()
         self.criterion_.eval()
         losses, ranks = [], []
@@ -315,7 +357,7 @@ class Net(ClassifierMixin, NeuralNet):
             # Rows of unknown classes borrow class 0 here, and are then counted as misses.
             true = codes.clamp(min=0)
             losses.append(self.get_loss(scores, true, inputs, weights=weights))
-            ranks.append(scores.shape[1] - (scores < scores.gather(1, true[:, None])).sum(1))
+            ranks.append(true_ranks(scores, true))
             if report:
                 self._report_batch("valid", (inputs, codes), losses[-1], scores)
         k, sizes = self.plan.validation_k, batch_sizes(len(valid), self.batch_size)
@@ -336,6 +378,15 @@ class Net(ClassifierMixin, NeuralNet):
             f"Training diverged: in epoch {len(self.history)}, {symptom}. Lower lr (now "
             f"{self.lr:g}) or weight_decay, or bring the features to a common scale."
         )
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """If the scaler skips fused SGD's first step, its momentum stays uninitialised memory."""
+    if isinstance(optimizer, torch.optim.SGD) and optimizer.defaults["momentum"]:
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                if optimizer.state[parameter].get("momentum_buffer") is None:
+                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _scalars_of(row: dict[str, object]) -> HistoryRow:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skautkc._devices import autocast
+from skautkc._devices import autocast, fit_to_device
 from skautkc._training.rows import batch_sizes
 from skautkc._training.sources import Source
 
@@ -23,7 +23,7 @@ def map_scores(
     precision: torch.dtype,
 ) -> np.ndarray:
     """Convert each batch's scores, so that only the result is ever held whole."""
-    module.to(device).eval()
+    fit_to_device(module, device).to(device).eval()
     done, result = 0, np.empty(0)
     for inputs in source.read(np.arange(n_rows), batch_sizes(n_rows, batch_size)):
         with autocast(device, precision):

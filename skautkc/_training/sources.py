@@ -1,6 +1,7 @@
 """Cuts batches from a matrix of features, without ever copying or densifying all of it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from skautkc._devices import send
+from skautkc._devices import has_float64, send
 
 # The rest of a GPU's free memory is for the model, its optimizer and its activations.
 _RESIDENT_SHARE = 0.5
@@ -39,12 +40,14 @@ def feature_source(
     X: Any, *, device: torch.device, keep_sparse: bool, keep_float64: bool, reused: bool
 ) -> Source:
     """The fastest source for an array or a CSR matrix. `reused`: it will be read many times."""
-    is_wide_type = keep_float64 and not np.can_cast(X.dtype, np.float32)
+    is_wide_type = keep_float64 and has_float64(device) and not np.can_cast(X.dtype, np.float32)
     dtype = np.dtype(np.float64 if is_wide_type else np.float32)
     if sparse.issparse(X):
         return SparseSource(X, device) if keep_sparse else DensifyingSource(X, device, dtype)
-    is_resident = reused and ResidentSource.fits(X, device, dtype)
-    return (ResidentSource if is_resident else DenseSource)(X, device, dtype)
+    if reused and ResidentSource.fits(X, device, dtype):
+        with suppress(torch.OutOfMemoryError):  # another process may have taken the memory since
+            return ResidentSource(X, device, dtype)
+    return DenseSource(X, device, dtype)
 
 
 def split_rows(rows: np.ndarray, sizes: Sequence[int]) -> Iterator[np.ndarray]:

@@ -58,9 +58,14 @@ def load_weights(module: nn.Module, weights: Weights, problem: str) -> nn.Module
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
-    groups = optimizer.state_dict()["param_groups"]
+    fresh = optimizer.state_dict()["param_groups"]
+    # How a step is computed belongs to this optimizer, not to the one that was stored.
+    groups = [
+        group | {name: own[name] for name in ("fused", "foreach") if name in own}
+        for group, own in zip(stored.get("param_groups", fresh), fresh, strict=False)
+    ]
     # torch would keep the given tensors, and training would change them.
-    optimizer.load_state_dict(copy.deepcopy({"param_groups": groups} | stored))
+    optimizer.load_state_dict(copy.deepcopy(stored | {"param_groups": groups}))
     # Fused optimizers pair a weight with its moments by position in memory, so a channels-last
     # weight needs channels-last moments.
     for parameter, state in optimizer.state.items():

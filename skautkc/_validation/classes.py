@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import unique_labels
 
-from skautkc._validation.targets import find_columns, list_labels, require_two_classes
+from skautkc._validation.targets import check_labels, find_columns, list_labels, require_two_classes
 
 
 def encode_known_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -29,7 +29,8 @@ def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) ->
                 "will ever occur."
             )
         return fitted
-    given = unique_labels(classes)
+    labels = classes if hasattr(classes, "ndim") else list(classes)  # type: ignore[arg-type]
+    given = unique_labels(check_labels(labels, len(labels), "classes"))
     require_two_classes(given, "classes")
     if fitted is None:
         return given

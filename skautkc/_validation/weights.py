@@ -1,12 +1,11 @@
 """The weights of rows and of classes."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.class_weight import compute_class_weight
 
-from skautkc._validation.targets import as_array
+from skautkc._validation.targets import as_array, find_columns, list_labels
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
@@ -27,7 +26,7 @@ def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndar
 
 
 def training_weights(
-    codes: np.ndarray, classes: np.ndarray, sample_weight: ArrayLike | None, class_weight: Any
+    codes: np.ndarray, classes: np.ndarray, sample_weight: ArrayLike | None, class_weight: object
 ) -> np.ndarray | None:
     """Each row's sample weight times its class's weight, or None if neither is given."""
     weights = check_sample_weight(sample_weight, len(codes))
@@ -35,8 +34,8 @@ def training_weights(
         return weights
     if weights is None:
         weights = np.ones(len(codes))
-    if isinstance(class_weight, dict):
-        per_class = compute_class_weight(class_weight, classes=classes, y=classes)
+    if isinstance(class_weight, Mapping):
+        per_class = _weights_by_label(class_weight, classes)
         if not np.isfinite(per_class).all() or (per_class < 0).any():
             raise ValueError("class_weight has NaN, infinite or negative values; all must be >= 0.")
     elif isinstance(class_weight, str) and class_weight == "balanced":
@@ -50,4 +49,18 @@ def training_weights(
     weights = weights * per_class[codes]
     if not weights.any():
         raise ValueError("class_weight leaves every row with a weight of zero.")
+    return weights
+
+
+def _weights_by_label(by_label: Mapping[Hashable, float], classes: np.ndarray) -> np.ndarray:
+    """A label that is not among the classes is no error, because a fold may lack it."""
+    labels = np.fromiter(by_label, dtype=object)
+    wrong = [label for label in labels if isinstance(label, str) != isinstance(classes[0], str)]
+    if wrong:
+        raise ValueError(
+            f"class_weight has the label {wrong[0]!r}, which is not of the type of the classes "
+            f"({list_labels(classes)})."
+        )
+    columns, weights = find_columns(labels, classes), np.ones(len(classes))
+    weights[columns[columns >= 0]] = np.array(list(by_label.values()), dtype=float)[columns >= 0]
     return weights

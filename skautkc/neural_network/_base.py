@@ -13,14 +13,19 @@ from sklearn.utils.validation import check_is_fitted
 from skorch import NeuralNet
 from torch import Tensor
 
-from skautkc._devices import explain_out_of_memory, resolve_device, resolve_precision
+from skautkc._devices import (
+    explain_out_of_memory,
+    plain_torch_modes,
+    resolve_device,
+    resolve_precision,
+)
 from skautkc._state import rollback_on_error
 from skautkc._training.checkpoint import Checkpoint
 from skautkc._training.module_state import ModuleState
 from skautkc._training.net import Net
 from skautkc._training.run_state import HistoryRow, RunState
 from skautkc._training.scoring import map_scores
-from skautkc._validation import check_flag
+from skautkc._validation import as_array, check_flag
 from skautkc.neural_network._checkpointing import changed_params, checkpoint_folder
 from skautkc.neural_network._design import Design, NetworkSpec, Reader
 from skautkc.neural_network._format_one.names import checkpoint_name
@@ -151,6 +156,11 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return self._map_scores(X, lambda scores: scores.log_softmax(1))
 
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy, whatever `k` is. To score by AUTKC, see `make_autkc_scorer`."""
+        weights = None if sample_weight is None else as_array(sample_weight)
+        return super().score(X, as_array(y), weights)
+
     @property
     def net_(self) -> NeuralNet:
         """The skorch net around `module_`, to look at: train and pickle the estimator instead.
@@ -158,8 +168,11 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         It takes arrays, and its classes are positions in `classes_`.
         """
         check_is_fitted(self)
-        if "_net" not in vars(self) or self._net.device != resolve_device(self.device):
-            self._net = self._rebuild_net()
+        device = resolve_device(self.device)
+        with plain_torch_modes():
+            if "_net" not in vars(self) or self._net.device != device:
+                self._net = self._rebuild_net()
+            self.module_.to(device)  # a prediction may have moved it since
         return self._net
 
     def _design(self) -> Design:
@@ -174,7 +187,11 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
 
     @contextmanager
     def _training(self) -> Iterator[None]:
-        with rollback_on_error(self), explain_out_of_memory(self._size_settings):
+        with (
+            rollback_on_error(self),
+            plain_torch_modes(),
+            explain_out_of_memory(self._size_settings),
+        ):
             yield
 
     def _model(self) -> Model | None:
@@ -222,7 +239,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         check_is_fitted(self)
         design, spec, device = self._design(), self._architecture, resolve_device(self.device)
         inputs = self._reader().read(X)
-        with explain_out_of_memory(self._size_settings):
+        with plain_torch_modes(), explain_out_of_memory(self._size_settings):
             return map_scores(
                 self.module_,
                 design.source_factory(spec, device, reused=False)(inputs),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from skautkc._training.noise import uniform_like
 from skautkc._training.sources import SparseRows
 
 
@@ -45,15 +46,13 @@ class Shrink(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Dropout of dense or sparse rows, with a generator that the classifier lends it."""
+    """Dropout of dense or sparse rows, drawn from the fit's private generator."""
 
     __module__ = "skautkc.neural_network"
-    _borrows_generator = True
 
     def __init__(self, p: float) -> None:
         super().__init__()
         self.p = p
-        self.generator: torch.Generator | None = None
 
     def forward(self, inputs: Tensor | SparseRows) -> Tensor | SparseRows:
         if not (self.training and self.p):
@@ -64,8 +63,7 @@ class Dropout(nn.Module):
 
     def _drop(self, values: Tensor) -> Tensor:
         # On a CPU, several times faster than bernoulli_.
-        draws = torch.rand(values.shape, generator=self.generator, device=values.device)
-        return values * draws.ge_(self.p).div_(1 - self.p).to(values.dtype)
+        return values * uniform_like(values).ge_(self.p).div_(1 - self.p).to(values.dtype)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"

@@ -13,6 +13,7 @@ _OTHER_NAMES = {
     "loss__k": "k",
     "loss__label_smoothing": "label_smoothing",
     "loss__reduction": "sample_weight or class_weight",
+    "loss__ignore_index": "a sample_weight of 0",
     "optimizer__lr": "lr",
     "optimizer__weight_decay": "weight_decay",
 }

@@ -46,9 +46,7 @@ def optimizer_factory(
     defaults = {} if name is None else _OPTIMIZERS[name][1]
     if name == "adamw" and adamw_eps is not None:
         defaults = defaults | {"eps": adamw_eps}
-    # torch allows only one of foreach and fused. And when float16's scaler skips a first step,
-    # fused SGD leaves its momentum uninitialised.
-    if options.get("foreach") or (name == "sgd" and params.precision == "float16"):
+    if options.get("foreach"):  # torch allows only one of the two
         defaults = defaults | {"fused": False}
     options = defaults | options | {"lr": lr}
     if name == "sgd":

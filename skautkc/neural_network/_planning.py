@@ -9,7 +9,7 @@ from skautkc._devices import resolve_device, resolve_precision
 from skautkc._training.plan import Plan
 from skautkc._training.schedules import make_schedule
 from skautkc._validation import check_choice, check_count, check_flag, is_auto
-from skautkc.losses import LOSS_NAMES, CrossEntropyLoss, make_loss
+from skautkc.losses import LOSS_NAMES, CrossEntropyLoss, NoisedTopKHingeLoss, make_loss
 from skautkc.neural_network._design import Design, Inputs, Raw, Spec
 from skautkc.neural_network._nested_params import checked_options
 from skautkc.neural_network._optimizers import optimizer_factory
@@ -43,7 +43,7 @@ def make_plan(
         warmup_criterion=CrossEntropyLoss(
             label_smoothing=settings.label_smoothing, reduction="none"
         ),
-        criterion=_make_criterion(params, settings),
+        criterion=_told_the_classes(_make_criterion(params, settings), classes),
         make_optimizer=optimizer_factory(params, settings.lr, settings.weight_decay, adamw_eps),
         schedule=make_schedule(params.lr_schedule, settings.max_epochs, schedule_options),
         validation_k=check_count(validation_k, "validation_k"),
@@ -73,3 +73,10 @@ def _make_criterion(params: TrainingParams, settings: Settings) -> nn.Module:
     if getattr(loss, "reduction", None) == "sum":
         raise ValueError("The loss must have reduction='mean' or 'none': lr is set for a mean.")
     return copy.deepcopy(loss)
+
+
+def _told_the_classes(criterion: nn.Module, classes: np.ndarray) -> nn.Module:
+    for part in criterion.modules():
+        if isinstance(part, NoisedTopKHingeLoss):
+            part.set_classes(classes)
+    return criterion

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import torch
 from torch import nn
 
-from skautkc._devices import seeded_global_generator
+from skautkc._devices import fit_to_device, seeded_global_generator
 from skautkc._training.module_state import rebuild_module
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows
@@ -23,7 +23,9 @@ def starting_module(job: Job[Raw, Inputs, Spec], plan: Plan) -> nn.Module:
         else:
             module = rebuild_module(job.spec)  # the run loads its weights
         if is_foreign:
-            _check_module(module.to(plan.device), job.train, plan.n_classes)
+            _check_module(
+                fit_to_device(module, plan.device).to(plan.device), job.train, plan.n_classes
+            )
     return module
 
 

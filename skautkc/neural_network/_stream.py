@@ -35,14 +35,21 @@ class Stream:
     def after(self, end: RunState, optimizer: str) -> Self:
         # The moments carry over, on the CPU, while lr and the like are read afresh in each call.
         moments = to_tensors(to_arrays({"state": (end.optimizer or {})["state"]}))
-        return replace(self, optimizer=optimizer, run=RunState({}, optimizer=moments))
+        run = RunState({}, optimizer=moments, scaler=end.scaler)
+        return replace(self, optimizer=optimizer, run=run)
 
     def to_state(self) -> dict[str, object]:
         moments = self.run and self.run.optimizer and to_arrays(self.run.optimizer["state"])
         counts = {"weight_sum": self.weight_sum, "n_rows": self.n_rows}
-        return {"optimizer": self.optimizer, "state": moments} | counts
+        return {
+            "optimizer": self.optimizer,
+            "state": moments,
+            "scaler": self.run and self.run.scaler,
+        } | counts
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        run = RunState({}, optimizer={"state": to_tensors(state["state"])})
+        run = RunState(
+            {}, optimizer={"state": to_tensors(state["state"])}, scaler=state.get("scaler")
+        )
         return cls(state["optimizer"], run, state["weight_sum"], state["n_rows"])

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 from skorch import callbacks as stock
 
 from skautkc import make_autkc_scorer
+from skautkc.neural_network import StopTraining
 
 
 @pytest.mark.parametrize("use_caching", [True, False])
@@ -85,3 +87,36 @@ def test_a_scheduler_is_refused_in_a_stream(small, blobs):
 def test_skorch_can_save_the_history(small, blobs, tmp_path):
     small(callbacks=[stock.TrainEndCheckpoint(dirname=tmp_path)]).fit(*blobs)
     assert "train_loss" in (tmp_path / "train_end_history.json").read_text()
+
+
+def stop_at(hook, call):
+    calls = itertools.count(1)
+
+    def stop(self, net, **kwargs):
+        if next(calls) == call:
+            raise StopTraining
+
+    return type("Stop", (stock.Callback,), {hook: stop})()
+
+
+@pytest.mark.parametrize(
+    ("hook", "call", "n_epochs"),
+    [
+        ("on_epoch_end", 3, 3),
+        ("on_epoch_begin", 3, 2),
+        ("on_batch_begin", 13, 2),  # an epoch has four training and two validation batches
+        ("on_batch_end", 14, 3),
+        ("on_batch_end", 17, 3),
+        ("on_grad_computed", 10, 3),
+    ],
+)
+def test_a_stop_from_any_hook_leaves_a_true_history_and_the_best_weights(
+    small, blobs, hook, call, n_epochs
+):
+    X, y = blobs
+    model = small(callbacks=[stop_at(hook, call)], early_stopping=True, cross_entropy_epochs=0)
+    model.set_params(lr=0.01).fit(X[:128], y[:128], X_val=X[176:], y_val=y[176:])
+    assert model.n_iter_ == model.best_epoch_ == n_epochs
+    assert all(row["train_loss"] > 0 and row["lr"] > 0 for row in model.history_)
+    score = make_autkc_scorer(5)(model, X[176:], y[176:])
+    assert model.history_[-1]["valid_autkc"] == pytest.approx(score)

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -156,7 +157,7 @@ def test_compile_trains_through_the_compiler_and_keeps_the_module_plain(small, b
 
     with torch.compiler.set_stance(force_backend=backend):
         compiled = small(compile=True, dropout=0.2).fit(*blobs)
-    assert graphs
+    assert len(graphs) == 1
     assert type(compiled.module_) is nn.Sequential
     assert_same_model(compiled, small(dropout=0.2).fit(*blobs), blobs[0])
 
@@ -438,5 +439,63 @@ def test_sgd_survives_a_first_step_that_float16_skips(small, blobs):
     X, y = 30 * blobs[0], blobs[1]
     model = small(optimizer="sgd", precision="float16", standardize=False, lr=1e-3).fit(X, y)
     assert model.net_.scaler_.get_scale() < 2**16
-    assert not model.optimizer_params_["fused"]
     assert model.score(X, y) > 0.6
+
+
+def test_a_float16_stream_keeps_its_gradient_scale(small, blobs):
+    X, y = 30 * blobs[0], blobs[1]
+    scores = []
+    for precision in ("float32", "float16"):
+        model = small(precision=precision, standardize=False, lr=0.01, loss="cross_entropy")
+        for rows in np.array_split(np.arange(240), 60):
+            model = copy.deepcopy(model.partial_fit(X[rows], y[rows], classes=range(6)))
+        scores.append(model.score(X, y))
+    assert scores[1] > scores[0] - 0.1 > 0.5
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")]
+)
+def test_the_callers_torch_mode_does_not_reach_in(small, blobs, mode):
+    expected = small().fit(*blobs).decision_function(blobs[0])
+    with mode():
+        model = pickle.loads(pickle.dumps(small().fit(*blobs)))
+        np.testing.assert_array_equal(model.decision_function(blobs[0]), expected)
+    assert not model.module_.head.weight.is_inference()
+
+
+def test_a_fit_that_ends_far_worse_than_it_was_warns(small, blobs):
+    class Wreck(Callback):
+        def on_epoch_begin(self, net, **kwargs):
+            if len(net.history) == 6:
+                net.module_.head.weight.data.neg_()
+
+    with pytest.warns(UserWarning, match=r"far worse.*from 0\.9\d to 0\.\d\d. Lower lr") as caught:
+        small(callbacks=[Wreck()]).fit(*blobs)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        small().fit(blobs[0], np.random.default_rng(0).permutation(blobs[1]))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"class_weight": {"a": 2, "z": 3}},
+        {"loss": "noised_top_k_hinge", "loss_params": {"margin": {"a": 2, "z": 3}}},
+    ],
+)
+def test_settings_by_label_may_name_one_that_a_fold_lacks(small, blobs, params):
+    X, y = blobs[0], np.array(list("abcdef"))[blobs[1]]
+    assert small(**params).fit(X, y).score(X, y) > 0.8
+
+
+def test_class_weights_of_another_type_are_refused(small, blobs):
+    with pytest.raises(ValueError, match="label '0', which is not of the type"):
+        small(class_weight={"0": 2}).fit(*blobs)
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "step", "constant"])
+def test_the_net_pickles(small, blobs, schedule, tmp_path):
+    model = small(lr_schedule=schedule, verbose=True, checkpoint_dir=tmp_path).fit(*blobs)
+    net = pickle.loads(pickle.dumps(model.net_))
+    np.testing.assert_array_equal(net.predict(blobs[0]), model.predict(blobs[0]))

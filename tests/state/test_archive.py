@@ -30,3 +30,10 @@ def test_one_kind_of_file_is_not_taken_for_another(tmp_path):
     write_archive(tmp_path / "file", "checkpoint", {})
     with pytest.raises(ValueError, match="not a skautkc model"):
         read_archive(tmp_path / "file", "model")
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    path = tmp_path / "model"
+    path.touch(0o600)
+    write_archive(path, "model", {})
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -1,12 +1,13 @@
 """Passes over a matrix of features that hold only a block of rows at a time."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+# Dense, or CSR. SciPy has no types, so a union would be checked as the array alone.
+Matrix: TypeAlias = Any
 
 _BLOCK_CELLS = 2**18
 
