@@ -44,7 +44,8 @@ class Sample:
         self._strata = np.unique(codes[self._counted], return_inverse=True)[1]
         self._stratum_weights = np.bincount(self._strata, self._weights)
         self._groups = None
-        unit_weights = self._weights
+        unit_weights = self._cell_weights = self._weights
+        self._cell_strata = self._strata
         if groups is not None:
             group_codes = distinct_values(groups, "groups")[1]
             check_same_length(len(weights), len(group_codes), "groups")
@@ -52,9 +53,12 @@ class Sample:
             unit_weights = np.bincount(self._groups, self._weights)
             # A cell is the rows that share a group and a stratum.
             cells = self._groups * len(self._stratum_weights) + self._strata
-            _, self._cell_rows, self._cells = np.unique(
-                cells, return_index=True, return_inverse=True
+            _, first_rows, self._cells = np.unique(cells, return_index=True, return_inverse=True)
+            self._cell_groups, self._cell_strata = (
+                self._groups[first_rows],
+                self._strata[first_rows],
             )
+            self._cell_weights = np.bincount(self._cells, self._weights)
         if np.count_nonzero(unit_weights) < 2:
             raise ValueError(
                 f"An interval needs at least two {'rows' if groups is None else 'groups'} with a "
@@ -63,7 +67,15 @@ class Sample:
         # One over the effective number of rows, and of independent units.
         self._row_weight = float(self._weights @ self._weights)
         self._unit_weight = float(unit_weights @ unit_weights)
-        self._degrees_of_freedom = max(1 / self._unit_weight - 1, 1.0)
+        self._degrees_of_freedom = max(min(1 / self._unit_weight - 1, self._freedom_in_strata()), 1)
+
+    def _freedom_in_strata(self) -> float:
+        """Satterthwaite's degrees of freedom: each stratum spends one on its own mean."""
+        shares = self._cell_weights / self._stratum_weights[self._cell_strata]
+        concentration = np.bincount(self._cell_strata, shares**2)
+        squares = concentration * self._stratum_weights**2
+        freedom = np.maximum(1 / concentration - 1, 1)
+        return float(squares.sum() ** 2 / (squares**2 / freedom).sum())
 
     def mean_interval(self, credit: np.ndarray, confidence_level: float) -> Estimate:
         """For values in [0, 1]: quantiles of the beta distribution with the mean's moments."""
@@ -98,29 +110,52 @@ class Sample:
     def _moments(self, values: np.ndarray) -> tuple[float, float, float]:
         """The mean, its variance, and the weight of the two imaginary half rows together."""
         mean = float(np.average(values, weights=self._given_weights))
-        weighted = self._weights * (values[self._counted] - mean)
+        centred = values[self._counted] - mean
+        weighted = self._weights * centred
         by_row = self._residuals(weighted, self._weights, self._strata)
         row_variance = float(by_row @ by_row)
         if self._groups is None:
             return mean, row_variance, self._row_weight
-        by_cell = self._residuals(
-            np.bincount(self._cells, weighted),
-            np.bincount(self._cells, self._weights),
-            self._strata[self._cell_rows],
-        )
-        by_group = np.bincount(self._groups[self._cell_rows], by_cell)
-        variance = float(by_group @ by_group)
+        totals = np.bincount(self._cells, weighted)
+        noise = self._cell_noise(centred)
+        by_cell = self._residuals(totals, self._cell_weights, self._cell_strata, noise)
+        by_group = np.bincount(self._cell_groups, by_cell)
+        # The groups' variance is the noisier estimate, and grouping never adds certainty.
+        variance = max(float(by_group @ by_group), row_variance)
         # An imaginary row counts for as many rows as fail together, up to a whole group. A sample
         # that missed the bad groups understates that number, hence the 2, found by simulation.
         # Values that are all equal, but for rounding, say nothing about it.
-        together = 2 * max(variance / row_variance, 1.0) if row_variance > 1e-28 else np.inf
+        together = 2 * variance / row_variance if row_variance > 1e-28 else np.inf
         return mean, variance, min(self._row_weight * together, self._unit_weight)
 
-    def _residuals(self, totals: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    def _cell_noise(self, centred: np.ndarray) -> np.ndarray:
+        """The variance of each cell's mean, relative to a row's: 1 if its rows are copies.
+
+        Differences between strata count as dependence within cells, which errs on the wide side.
+        """
+        sizes = np.bincount(self._cells)
+        deviations = centred - (np.bincount(self._cells, centred) / sizes)[self._cells]
+        within = deviations @ deviations / max(len(centred) - len(sizes), 1)
+        # The square, found by simulation, about doubles a weak dependence: missing it costs more.
+        independent_share = min(within / max(centred.var(), 1e-20), 1.0) ** 2
+        shares = self._weights / self._cell_weights[self._cells]
+        if_independent = np.bincount(self._cells, shares**2)
+        return 1 - independent_share * (1 - if_independent)
+
+    def _residuals(
+        self,
+        totals: np.ndarray,
+        weights: np.ndarray,
+        strata: np.ndarray,
+        noise: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
         """What each row or cell adds to the mean's error, from its weighted, centred total."""
         share = weights / self._stratum_weights[strata]
         # Whatever is alone in its stratum has only the overall mean to be compared with.
-        alone = share > 1 - 1e-9
+        alone = share > 1 - 1e-6
         residuals = totals - np.where(alone, 0.0, share * np.bincount(strata, totals)[strata])
-        # Each pulls the mean towards itself, which hides that share of its variance.
-        return residuals / np.sqrt(np.where(alone, 1.0, 1 - share))
+        # Each pulls its stratum's mean towards itself, so its residual shows only a part of its
+        # variance. With equal noise that part is 1 - 2 share + sum(share**2).
+        own = share**2 * noise
+        shown = (1 - share) ** 2 + (np.bincount(strata, own)[strata] - own) / noise
+        return residuals / np.sqrt(np.where(alone, 1.0, shown))

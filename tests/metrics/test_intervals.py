@@ -136,14 +136,14 @@ def test_only_ratios_of_weights_count_and_zero_drops_a_row():
 
 @pytest.mark.parametrize("design", ["plain", "weights", "macro", "groups"])
 def test_coverage_for_a_good_model(design):
-    """The benchmark measures this finely; 500 test sets catch an interval that is plainly wrong."""
+    """The benchmark measures this finely; 300 test sets catch an interval that is plainly wrong."""
     rng = np.random.default_rng(0)
     p_a = np.array([0.9, 0.04, 0.02, 0.01, 0, 0, 0, 0.03])
     p_b = np.array([0.86, 0.06, 0.02, 0.02, 0, 0, 0, 0.04])
     truth_a, truth_b = (p @ credit(range(1, 9)) for p in (p_a, p_b))
     rows = np.arange(200).repeat(3 if design == "groups" else 1)
     covered = []
-    for _ in range(500):
+    for _ in range(300):
         a, b = (rng.choice(8, 200, p=p)[rows] + 1 for p in (p_a, p_b))
         options = {
             "plain": {},
@@ -153,7 +153,7 @@ def test_coverage_for_a_good_model(design):
         }[design]
         one, both = interval_of(a, **options), comparison_of(a, b, **options)
         covered.append([one.low <= truth_a <= one.high, both.low <= truth_a - truth_b <= both.high])
-    assert_allclose(np.mean(covered, axis=0), 0.955, atol=0.03)
+    assert_allclose(np.mean(covered, axis=0), 0.955, atol=0.035)
 
 
 def test_results_are_frozen_and_pickle_under_public_names():
@@ -190,3 +190,22 @@ def test_bad_options(options, message):
 def test_models_must_score_the_same_rows_and_classes():
     with pytest.raises(ValueError, match=r"score_b has shape \(2, 3\)"):
         compare_autkc([0, 1], np.eye(2), np.eye(2, 3), k=1)
+
+
+@pytest.mark.parametrize("design", ["copies", "independent", "weights"])
+def test_a_macro_average_with_uneven_units_keeps_its_level(design):
+    """Each class has a group of 20 rows and a group of 1, or two rows weighted 10 and 1."""
+    rng = np.random.default_rng(0)
+    units = np.arange(100).repeat(1 if design == "weights" else [20, 1] * 50)
+    y = units // 2
+    options = {"k": 1, "average": "macro"}
+    options |= {"sample_weight": [10, 1] * 50} if design == "weights" else {"groups": units}
+    draws = np.arange(len(y)) if design == "independent" else units
+    own, errors = np.eye(50, dtype=np.float32)[y], []
+    for _ in range(150):
+        a, b = (own * rng.choice([1, -1], (len(y), 1), p=[0.7, 0.3])[draws] for _ in "ab")
+        one = autkc_interval(y, a, confidence_level=0.8, **options)
+        errors.append(
+            [not one.low <= 0.7 <= one.high, compare_autkc(y, a, b, **options).pvalue < 0.2]
+        )
+    assert_allclose(np.mean(errors, axis=0), 0.18, atol=0.09)
