@@ -16,6 +16,7 @@ __all__ = ["load_model", "save_model"]
 # Each estimator's module, and its parameter that can hold the user's own network.
 _ESTIMATORS = {
     "AUTKCClassifier": ("skautkc.neural_network", "module"),
+    "AUTKCEnsembleClassifier": ("skautkc.ensemble", None),
     "AUTKCImageClassifier": ("skautkc.neural_network", "backbone"),
     "BackboneFeatures": ("skautkc.feature_extraction", "backbone"),
     "MirrorDescentClassifier": ("skautkc.linear_model", None),
@@ -70,7 +71,9 @@ def save_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
         write_archive(Path(path).expanduser(), "model", content)
     except UnstorableError as error:
         # The network is rebuilt from module_params, so resetting those would not help.
-        can_reset = str(error).startswith("params.") and "module_params" not in str(error)
+        can_reset = str(error).startswith("params.") and not any(
+            name in str(error) for name in ("module_params", "params.members")
+        )
         reset = ", or reset it with set_params, which leaves the fitted model alone"
         advice = f"Store everything with joblib.dump(estimator, path){reset if can_reset else ''}."
         raise ValueError(f"{error} {advice}") from error
