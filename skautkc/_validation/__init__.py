@@ -14,7 +14,9 @@ from skautkc._validation.targets import (
     check_labels,
     encode_labels,
     find_columns,
+    label_kind,
     list_labels,
+    plain_labels,
 )
 from skautkc._validation.weights import check_sample_weight, training_weights
 
@@ -31,7 +33,9 @@ __all__ = [
     "encode_labels",
     "find_columns",
     "is_auto",
+    "label_kind",
     "list_labels",
     "partial_fit_classes",
+    "plain_labels",
     "training_weights",
 ]

@@ -1,5 +1,6 @@
 """Labels, and their positions among the classes."""
 
+import datetime
 from numbers import Real
 from typing import Any
 
@@ -20,14 +21,49 @@ def as_array(values: Any) -> np.ndarray:
 
 def list_labels(labels: np.ndarray, limit: int = 5) -> str:
     """The first few labels, for a message."""
-    shown = ", ".join(map(repr, labels[:limit].tolist()))
+    shown = ", ".join(map(repr, plain_labels(labels[:limit])))
     return shown if len(labels) <= limit else f"{shown} and {len(labels) - limit} more"
 
 
+def plain_labels(labels: np.ndarray) -> list[Any]:
+    """`tolist`, except that times in nanoseconds do not become integers."""
+    values = labels.tolist()
+    if labels.dtype.kind in "Mm" and any(isinstance(value, int) for value in values):
+        return list(labels)
+    return values
+
+
+def label_kind(labels: np.ndarray) -> str:
+    """Whether these are text, times or numbers. Labels of different kinds can never match."""
+    first = labels.flat[0]
+    if isinstance(first, np.datetime64 | np.timedelta64 | datetime.date | datetime.timedelta):
+        return "time"
+    return "text" if isinstance(first, str) else "number"
+
+
 def find_columns(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each label's position in `classes`, or -1. As in Python, 1 matches 1.0 but not "1"."""
+    """Each label's position in `classes`, or -1.
+
+    As in Python, 1 matches 1.0 but not "1". Times match whatever their unit.
+    """
+    sides = [side for side in (labels, classes) if side.size]
+    is_alike = labels.dtype == classes.dtype and len({type(side[0]) for side in sides}) == 1
+    if not is_alike and "time" in map(label_kind, sides):
+        labels, classes = _as_times(labels), _as_times(classes)
+        if {labels.dtype.kind, classes.dtype.kind} not in ({"M"}, {"m"}):
+            return np.full(len(labels), -1, dtype=np.int64)
+        unit = np.result_type(labels, classes)
+        labels, classes = labels.astype(unit), classes.astype(unit)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     return np.array([positions.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+
+
+def _as_times(labels: np.ndarray) -> np.ndarray:
+    """Python's and pandas' times as NumPy's. Other labels stay as they are."""
+    for kind, dtype in {datetime.date: "datetime64", datetime.timedelta: "timedelta64"}.items():
+        if labels.dtype.kind == "O" and all(isinstance(label, kind) for label in labels):
+            return labels.astype(dtype)
+    return labels
 
 
 def check_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
@@ -47,8 +83,11 @@ def check_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
     if labels.dtype.kind in "OS":
         _check_label_types(labels, name)
         labels = labels if isinstance(labels[0], str) else np.array(labels.tolist())
-    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise ValueError(f"{name} has missing (NaN) or infinite labels. Give every row a label.")
+    if labels.dtype.kind in "fMm" and not np.isfinite(labels).all():
+        missing = "NaN" if labels.dtype.kind == "f" else "NaT"
+        raise ValueError(
+            f"{name} has missing ({missing}) or infinite labels. Give every row a label."
+        )
     return labels
 
 

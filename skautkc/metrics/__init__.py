@@ -11,6 +11,7 @@ from skautkc.metrics._scorers import (
 )
 from skautkc.metrics._top_k import (
     autkc_score,
+    reciprocal_rank_score,
     smallest_k_for_accuracy,
     top_k_accuracy_score,
     top_k_curve,
@@ -28,6 +29,7 @@ __all__ = [
     "make_multi_scorer",
     "make_top_k_scorer",
     "predict_top_k",
+    "reciprocal_rank_score",
     "smallest_k_for_accuracy",
     "top_k_accuracy_score",
     "top_k_curve",

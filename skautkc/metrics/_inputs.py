@@ -1,13 +1,13 @@
 """Checks labels and scores, and decides which column belongs to which label."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from skautkc._validation import as_array, find_columns, list_labels
+from skautkc._validation import as_array, find_columns, label_kind, list_labels
+from skautkc._warn import warn_user
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,31 @@ def check_scores(y_score: ArrayLike, name: str = "y_score") -> np.ndarray:
     return scores
 
 
+def are_probabilities(scores: np.ndarray) -> bool:
+    """Whether each row is a distribution, allowing for values that were rounded."""
+    return bool(scores.min() >= 0 and (np.abs(scores.sum(axis=1, dtype=float) - 1) <= 0.05).all())
+
+
 def margins_to_columns(margins: np.ndarray) -> np.ndarray:
     signed = margins.astype(np.result_type(margins, np.float32))
     return np.column_stack([-signed, signed])
 
 
-def match_labels(y_true: ArrayLike, labels: ArrayLike | None, n_columns: int) -> TrueLabels:
-    """Find each true label's column, among `labels` or among labels that are safe to infer."""
+def match_labels(
+    y_true: ArrayLike, labels: ArrayLike | None, n_columns: int, *, allow_all_unseen: bool = False
+) -> TrueLabels:
+    """Find each true label's column, among `labels` or among labels that are safe to infer.
+
+    A small fold may hold only unseen labels, but labels of another type are always a mistake.
+    """
     distinct, codes = distinct_values(y_true, "y_true")
     if labels is None:
         column_labels = _infer_column_labels(distinct, n_columns)
     else:
         column_labels = _check_column_labels(labels, n_columns)
     columns = find_columns(distinct, column_labels)
-    if (columns < 0).all():
+    may_be_unseen = allow_all_unseen and label_kind(distinct) == label_kind(column_labels)
+    if (columns < 0).all() and not may_be_unseen:
         raise ValueError(
             f"No true label has a column in the scores: y_true has {list_labels(distinct)}, and "
             f"the columns' labels are {list_labels(column_labels)}. Are they of the same type?"
@@ -83,33 +94,12 @@ def match_labels(y_true: ArrayLike, labels: ArrayLike | None, n_columns: int) ->
     return TrueLabels(distinct, codes, column_labels, columns[codes])
 
 
-def warn_of_labels_without_column(truth: TrueLabels, stacklevel: int) -> None:
+def warn_of_labels_without_column(truth: TrueLabels) -> None:
     unknown = truth.without_column()
     if len(unknown):
-        warnings.warn(
+        warn_user(
             f"y_true has labels with no column in y_score: {list_labels(unknown)}. Their rows "
-            "count as misses at every k. Check their spelling, and labels=.",
-            UserWarning,
-            stacklevel=stacklevel + 1,
-        )
-
-
-def warn_of_columns_out_of_order(
-    y_score: ArrayLike, column_labels: np.ndarray, name: str, stacklevel: int
-) -> None:
-    """Warn if a DataFrame's column names are the labels, in another order than they are read."""
-    # As text, because a header that went through a file has lost its type.
-    header = [str(column) for column in getattr(y_score, "columns", ())]
-    if not header or header == [str(position) for position in range(len(header))]:
-        return
-    expected = [str(label) for label in column_labels.tolist()]
-    if header != expected and sorted(header) == sorted(expected):
-        warnings.warn(
-            f"{name}'s columns are read by position, as {list_labels(column_labels)}, but their "
-            f"names are in another order: {list_labels(np.array(header))}. Reorder the columns, "
-            "or pass their order as labels=.",
-            UserWarning,
-            stacklevel=stacklevel + 1,
+            "count as misses at every k. Check their spelling, and labels=."
         )
 
 

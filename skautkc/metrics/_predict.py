@@ -1,30 +1,41 @@
 """The best few labels for each row."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from skautkc._validation import as_array, check_count, find_columns
-from skautkc.metrics._counting import nan_scores_error
+from skautkc._validation import check_count
+from skautkc.metrics._allowed import AllowedLabels
 from skautkc.metrics._response import (
+    Inputs,
     ResponseMethod,
     choose_method,
     class_scores,
+    count_rows,
     fitted_classes,
+    has_raw_scores,
+    predicted_columns,
+    predicts_best_score,
+    refuse_nan,
     row_blocks,
-    scores_pairs,
-    several_outputs_error,
 )
 
 
 def predict_top_k(
-    estimator: Any, X: Any, k: int, *, response_method: ResponseMethod = "auto"
+    estimator: BaseEstimator,
+    X: Inputs,
+    k: int,
+    *,
+    response_method: ResponseMethod = "auto",
+    allowed: ArrayLike | Iterable[object] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Predict each row's `k` best labels, with their scores.
 
-    The first label is always the one from `predict`, even for a classifier such as `SVC` whose
-    scores can disagree with it. The rest follow by falling score; tied ones are in the order of
-    `classes_`.
+    The first label is the one from `predict`, if it is allowed, even for a classifier such as
+    `SVC` whose scores can disagree with it. The rest follow by falling score; tied ones are in the
+    order of `classes_`.
 
     Parameters
     ----------
@@ -37,6 +48,11 @@ def predict_top_k(
     response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
         Where the scores come from. "auto" is `decision_function` where the estimator has one;
         "predict_proba" makes them probabilities.
+    allowed : collection of labels, or boolean array of shape (n_samples, n_classes), default=None
+        The only labels that may be returned: the same ones for all rows, or for each row those
+        that are True, in the order of `classes_`. A label that the estimator does not know is an
+        error, and so is a row with fewer than `k` allowed labels. Scores stay as they are, so
+        probabilities are not rescaled to the allowed labels.
 
     Returns
     -------
@@ -51,32 +67,53 @@ def predict_top_k(
     >>> labels, scores = predict_top_k(model, [[1], [9]], k=2)
     >>> labels.tolist()
     [['low', 'mid'], ['high', 'mid']]
+    >>> predict_top_k(model, [[1], [9]], k=1, allowed=["low", "mid"])[0].tolist()
+    [['low'], ['mid']]
     """
     classes = fitted_classes(estimator)
     k = min(check_count(k, "k"), len(classes))
     method = choose_method(estimator, response_method)
+    restriction = None if allowed is None else AllowedLabels(allowed, classes, k)
+    if restriction is not None and (n_rows := count_rows(X)) is not None:
+        restriction.check_rows(n_rows)
     top_columns, top_scores, start = [], [], 0
     for block in row_blocks(X, len(classes)):
         scores = class_scores(estimator, block, method)
-        has_nan = np.isnan(scores).any(axis=1)
-        if has_nan.any():
-            raise nan_scores_error(start + int(has_nan.argmax()))
-        columns, tied = _best_columns(scores, k)
-        if tied.any():
-            keys = [scores[tied]]
-            if method == "predict_proba" and _has_raw_scores(estimator):
-                # Probabilities that underflowed to the same value still differ in raw score.
-                keys.insert(0, class_scores(estimator, block, "decision_function")[tied])
-            columns[tied] = np.lexsort(np.negative(keys, dtype=np.float64))[:, :k]
-        if not _predicts_best_score(estimator):
-            predicted = as_array(estimator.predict(block)).ravel()
-            if len(predicted) != len(scores):
-                raise several_outputs_error()
-            columns = _move_to_front(columns, find_columns(predicted, classes))
+        refuse_nan(scores, start)
+        mask = None if restriction is None else restriction.mask(start, len(scores))
+        columns = _rank_block(estimator, block, scores, method, k, mask)
         top_columns.append(columns)
         top_scores.append(np.take_along_axis(scores, columns, axis=1))
         start += len(scores)
+    if restriction is not None:
+        restriction.check_rows(start)
     return classes[np.concatenate(top_columns)], np.concatenate(top_scores)
+
+
+def _rank_block(
+    estimator: BaseEstimator,
+    X: Inputs,
+    scores: np.ndarray,
+    method: str,
+    k: int,
+    mask: np.ndarray | None,
+) -> np.ndarray:
+    """The k best columns of each row, among those that the mask allows."""
+    columns, tied = _best_columns(scores if mask is None else np.where(mask, scores, -np.inf), k)
+    if tied.any():
+        keys = [scores[tied]]  # The last key decides first.
+        if method == "predict_proba" and has_raw_scores(estimator):
+            # Probabilities that underflowed to the same value still differ in raw score.
+            keys.insert(0, class_scores(estimator, X, "decision_function")[tied])
+        if mask is not None:
+            keys.append(mask[tied])
+        columns[tied] = np.lexsort(np.negative(keys, dtype=np.float64))[:, :k]
+    if predicts_best_score(estimator):
+        return columns
+    first = predicted_columns(estimator, X, scores)
+    if mask is not None:
+        first = np.where(mask[np.arange(len(first)), first], first, -1)
+    return _move_to_front(columns, first)
 
 
 def _best_columns(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -90,21 +127,7 @@ def _best_columns(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _move_to_front(columns: np.ndarray, first: np.ndarray) -> np.ndarray:
-    # A prediction outside classes_, such as an outlier label, has no score to return.
+    """A row whose `first` is -1 stays as it is."""
     first = np.where(first >= 0, first, columns[:, 0])[:, None]
     others = np.argsort(columns == first, axis=1, kind="stable")[:, :-1]
     return np.hstack([first, np.take_along_axis(columns, others, axis=1)])
-
-
-def _has_raw_scores(estimator: Any) -> bool:
-    return hasattr(estimator, "decision_function") and not scores_pairs(estimator)
-
-
-def _predicts_best_score(estimator: Any) -> bool:
-    """Whether `predict` is known to agree with the scores, which saves a second pass over X."""
-    if hasattr(estimator, "steps"):
-        return _predicts_best_score(estimator.steps[-1][1])
-    if hasattr(estimator, "best_estimator_"):
-        return _predicts_best_score(estimator.best_estimator_)
-    # Not inherited: a subclass may have its own predict.
-    return vars(type(estimator)).get("_predicts_best_score", False)

@@ -1,6 +1,5 @@
 """Where the true labels rank, and the arithmetic that turns ranks into metrics."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -10,12 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skautkc._validation import check_choice, check_count, check_sample_weight
+from skautkc._warn import warn_user
+from skautkc.metrics._column_order import warn_of_column_order
 from skautkc.metrics._counting import rank_range
 from skautkc.metrics._inputs import (
     TrueLabels,
     check_scores,
     match_labels,
-    warn_of_columns_out_of_order,
     warn_of_labels_without_column,
 )
 
@@ -57,6 +57,21 @@ class Ranks:
         hits = (hits_up_to_rank[last] - hits_up_to_rank[first - 1]) / (last - first + 1)
         return np.where(self.truth.columns >= 0, hits / n_cutoffs, 0.0)
 
+    def reciprocal(self, k: int | None, ties: Ties) -> np.ndarray:
+        """Each row's one over its rank, or 0 past `k`."""
+        at_rank = 1 / np.arange(1, self.n_classes + 1)
+        at_rank[min(k or self.n_classes, self.n_classes) :] = 0
+        first, last = self.span(ties)
+        up_to_rank = np.concatenate([[0.0], at_rank.cumsum()])
+        # The first rank is added on its own, which keeps an untied row's value exact.
+        total = at_rank[first - 1] + (up_to_rank[last] - up_to_rank[first])
+        return np.where(self.truth.columns >= 0, total / (last - first + 1), 0.0)
+
+    def rank(self, ties: Ties) -> np.ndarray:
+        """Each row's rank as a float, infinite if its label has no column."""
+        first, last = self.span(ties)
+        return np.where(self.truth.columns >= 0, (first + last) / 2, np.inf)
+
     def curve(self, k: int | None, weights: np.ndarray, ties: Ties) -> np.ndarray:
         """Top-1 to top-`k` accuracy."""
         known = self.truth.columns >= 0
@@ -88,15 +103,16 @@ def rank_true_labels(
     labels: ArrayLike | None,
     k: int | None = None,
     name: str = "y_score",
+    scores: np.ndarray | None = None,
 ) -> Ranks:
-    """Check a metric's input and rank it. Warnings point at the metric's caller."""
-    scores = check_scores(y_score, name)
+    """Check a metric's input and rank it. `scores` is `y_score`, if it has been checked."""
+    scores = check_scores(y_score, name) if scores is None else scores
     truth = match_labels(y_true, labels, scores.shape[1])
     check_same_length(len(truth.codes), len(scores), name)
     ranks = Ranks(truth, *rank_range(scores, truth.columns))
-    warn_of_columns_out_of_order(y_score, truth.column_labels, name, stacklevel=3)
-    warn_of_labels_without_column(truth, stacklevel=3)
-    warn_if_k_covers_all_classes(k, ranks.n_classes, stacklevel=3)
+    warn_of_column_order(y_score, scores, truth, name, y_true if labels is None else None)
+    warn_of_labels_without_column(truth)
+    warn_if_k_covers_all_classes(k, ranks.n_classes)
     return ranks
 
 
@@ -109,7 +125,7 @@ def rank_rival(ranks: Ranks, y_score: ArrayLike, name: str) -> Ranks:
             f"{name} has shape {np.shape(y_score)}, but the other model's scores have {expected}. "
             "Both must score the same rows and the same classes, in the same order."
         )
-    warn_of_columns_out_of_order(y_score, ranks.truth.column_labels, name, stacklevel=3)
+    warn_of_column_order(y_score, scores, ranks.truth, name)
     return Ranks(ranks.truth, *rank_range(scores, ranks.truth.columns))
 
 
@@ -133,11 +149,10 @@ def check_cutoffs(cutoffs: int | Iterable[int], name: str) -> list[int]:
     return [check_count(k, f"Each cut-off in {name}") for k in listed]
 
 
-def warn_if_k_covers_all_classes(k: int | None, n_classes: int, stacklevel: int) -> None:
+def warn_if_k_covers_all_classes(k: int | None, n_classes: int) -> None:
     if k is not None and k >= n_classes:
-        warnings.warn(
+        warn_user(
             f"k={k} is not less than the number of classes ({n_classes}), so from "
             f"top-{n_classes} on every model is right. Choose a smaller k.",
             UndefinedMetricWarning,
-            stacklevel=stacklevel + 1,
         )

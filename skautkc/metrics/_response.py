@@ -1,31 +1,34 @@
 """Gets a score for every class from any classifier, a block of rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skautkc._validation import as_array, check_choice
-from skautkc.metrics._counting import rank_range
+from skautkc._validation import as_array, check_choice, find_columns
+from skautkc.metrics._counting import nan_scores_error, rank_range
 from skautkc.metrics._inputs import margins_to_columns, match_labels
 from skautkc.metrics._ranks import Ranks, check_same_length
 
 ResponseMethod = Literal["auto", "decision_function", "predict_proba"]
+# An array, a sparse matrix, a frame, a list of texts or paths: only the estimator knows.
+Inputs: TypeAlias = Any
 
 _BLOCK_CELLS = 2**22
 
 
 def rank_with_estimator(
-    estimator: Any, X: Any, y_true: ArrayLike, response_method: ResponseMethod
+    estimator: BaseEstimator, X: Inputs, y_true: ArrayLike, response_method: ResponseMethod
 ) -> Ranks:
     """Rank the true labels by the estimator's scores, never holding all the scores at once."""
     classes = fitted_classes(estimator)
     method = choose_method(estimator, response_method)
-    truth = match_labels(y_true, classes, len(classes))
+    truth = match_labels(y_true, classes, len(classes), allow_all_unseen=True)
     n_labels = len(truth.codes)
     check_same_length(n_labels, count_rows(X) or n_labels, "X")
     spans, start = [], 0
@@ -39,7 +42,7 @@ def rank_with_estimator(
     return Ranks(truth, best, worst)
 
 
-def fitted_classes(estimator: Any) -> np.ndarray:
+def fitted_classes(estimator: BaseEstimator) -> np.ndarray:
     if not hasattr(estimator, "classes_"):
         if hasattr(estimator, "fit"):
             check_is_fitted(estimator)
@@ -57,7 +60,7 @@ def several_outputs_error() -> ValueError:
     return ValueError("The classifier has several outputs; ranking needs one label per row.")
 
 
-def choose_method(estimator: Any, response_method: ResponseMethod) -> str:
+def choose_method(estimator: BaseEstimator, response_method: ResponseMethod) -> str:
     """The name of the method to rank by. Raw scores come first: probabilities underflow."""
     check_choice(response_method, "response_method", get_args(ResponseMethod))
     wanted = (
@@ -69,27 +72,45 @@ def choose_method(estimator: Any, response_method: ResponseMethod) -> str:
             f"{type(estimator).__name__} has no {' or '.join(wanted)}. CalibratedClassifierCV "
             "adds probabilities to a classifier that has a decision_function."
         )
-    if method == "decision_function" and scores_pairs(estimator):
-        raise ValueError(
-            "With decision_function_shape='ovo', decision_function has a column for each pair of "
-            "classes, not for each class. Set decision_function_shape='ovr'."
-        )
+    if method == "decision_function" and (problem := _raw_score_problem(estimator)):
+        raise ValueError(problem)
     return method
 
 
-def scores_pairs(estimator: Any) -> bool:
-    """Whether `decision_function` is one-versus-one, which three classes' shape would hide."""
+def has_raw_scores(estimator: BaseEstimator) -> bool:
+    return hasattr(estimator, "decision_function") and not _raw_score_problem(estimator)
+
+
+def usable_method(estimator: BaseEstimator) -> str:
+    """Like "auto", for callers with no `response_method`: probabilities replace bad raw scores."""
+    needs_probabilities = hasattr(estimator, "predict_proba") and not has_raw_scores(estimator)
+    return choose_method(estimator, "predict_proba" if needs_probabilities else "auto")
+
+
+def _raw_score_problem(estimator: BaseEstimator) -> str | None:
+    """Why `decision_function` would not give a column for each class, which its shape can hide."""
     final = final_estimator(estimator)
     if hasattr(final, "estimators_features_"):  # bagging
-        return scores_pairs(final.estimators_[0])
+        if any(len(member.classes_) < len(final.classes_) for member in final.estimators_):
+            return (
+                f"Some members of this {type(final).__name__} drew no row of a rare class, and its "
+                "decision_function cannot combine their scores. Pass "
+                'response_method="predict_proba".'
+            )
+        return _raw_score_problem(final.estimators_[0])
     for name in ("final_estimator_", "estimator_"):  # stacking, and wrappers such as RFE
         inner = getattr(final, name, None)
-        if hasattr(inner, "classes_"):
-            return scores_pairs(inner)
-    return getattr(final, "decision_function_shape", None) == "ovo" and len(final.classes_) > 2
+        if hasattr(inner, "classes_") and not getattr(final, "_has_own_scores", False):
+            return _raw_score_problem(inner)
+    if getattr(final, "decision_function_shape", None) == "ovo" and len(final.classes_) > 2:
+        return (
+            "With decision_function_shape='ovo', decision_function has a column for each pair of "
+            "classes, not for each class. Set decision_function_shape='ovr'."
+        )
+    return None
 
 
-def final_estimator(estimator: Any) -> Any:
+def final_estimator(estimator: BaseEstimator) -> BaseEstimator:
     """The classifier inside any Pipelines, fitted searches and FrozenEstimators."""
     if isinstance(estimator, FrozenEstimator):
         return final_estimator(estimator.estimator)
@@ -100,7 +121,29 @@ def final_estimator(estimator: Any) -> Any:
     return estimator
 
 
-def class_scores(estimator: Any, X: Any, method: str) -> np.ndarray:
+def predicted_columns(estimator: BaseEstimator, X: Inputs, scores: np.ndarray) -> np.ndarray:
+    """The column of `predict`'s label, or -1 for one outside `classes_`, such as an outlier's."""
+    if predicts_best_score(estimator):
+        return scores.argmax(axis=1)
+    predicted = as_array(estimator.predict(X)).ravel()
+    if len(predicted) != len(scores):
+        raise several_outputs_error()
+    return find_columns(predicted, as_array(estimator.classes_))
+
+
+def predicts_best_score(estimator: BaseEstimator) -> bool:
+    """Whether `predict` is known to agree with the scores, which saves a second pass over X."""
+    # Not inherited: a subclass may have its own predict.
+    return vars(type(final_estimator(estimator))).get("_predicts_best_score", False)
+
+
+def refuse_nan(scores: np.ndarray, first_row: int = 0) -> None:
+    has_nan = np.isnan(scores).any(axis=1)
+    if has_nan.any():
+        raise nan_scores_error(first_row + int(has_nan.argmax()))
+
+
+def class_scores(estimator: BaseEstimator, X: Inputs, method: str) -> np.ndarray:
     """The method's output with one column per class, for two classes too."""
     scores = as_array(getattr(estimator, method)(X))
     n_classes = len(estimator.classes_)
@@ -116,7 +159,7 @@ def class_scores(estimator: Any, X: Any, method: str) -> np.ndarray:
     return scores
 
 
-def row_blocks(X: Any, n_classes: int) -> Iterator[Any]:
+def row_blocks(X: Inputs, n_classes: int) -> Iterator[Inputs]:
     """Slices of X whose scores take little memory. What cannot be sliced comes whole."""
     if isinstance(X, Iterator):  # A block may be read more than once.
         X = list(X)
@@ -124,12 +167,17 @@ def row_blocks(X: Any, n_classes: int) -> Iterator[Any]:
     if n_rows is None or n_rows <= step:
         yield X
         return
-    rows = X.tocsr() if sparse.issparse(X) else getattr(X, "iloc", X)
+    rows = by_position(X)
     for start in range(0, n_rows, step):
         yield rows[start : start + step]
 
 
-def count_rows(X: Any) -> int | None:
+def by_position(X: Inputs) -> Inputs:
+    """X, ready to be indexed by the positions of rows."""
+    return X.tocsr() if sparse.issparse(X) else getattr(X, "iloc", X)
+
+
+def count_rows(X: Inputs) -> int | None:
     if isinstance(X, list | tuple):
         return len(X)
     return X.shape[0] if hasattr(X, "shape") else None

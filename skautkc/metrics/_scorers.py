@@ -5,9 +5,10 @@ from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skautkc._validation import check_choice, check_count
+from skautkc._validation import check_choice, check_count, check_flag
 from skautkc.metrics._ranks import (
     Average,
     Ties,
@@ -15,7 +16,7 @@ from skautkc.metrics._ranks import (
     check_options,
     warn_if_k_covers_all_classes,
 )
-from skautkc.metrics._response import ResponseMethod, rank_with_estimator
+from skautkc.metrics._response import Inputs, ResponseMethod, rank_with_estimator
 
 
 class AUTKCScorer:
@@ -23,10 +24,13 @@ class AUTKCScorer:
 
     Make one with :func:`make_autkc_scorer`, :func:`make_top_k_scorer` or
     :func:`make_multi_scorer`. It uses `sample_weight` whenever it is passed, with metadata
-    routing on or off.
+    routing on or off. It predicts in blocks of about four million scores, so it never holds
+    those of all rows at once.
     """
 
     __module__ = "skautkc.metrics"
+
+    reciprocal_rank = False  # for scorers that were pickled without it
 
     def __init__(
         self,
@@ -36,35 +40,45 @@ class AUTKCScorer:
         average: Average,
         ties: Ties,
         response_method: ResponseMethod,
+        reciprocal_rank: bool = False,
     ) -> None:
+        check_options(average=average, ties=ties)
         for k_min, k in cutoffs.values():
-            check_options(k, k_min, average, ties)
+            check_options(k, k_min)
         check_choice(response_method, "response_method", get_args(ResponseMethod))
         self.cutoffs = cutoffs
         self.as_dict = as_dict
         self.average = average
         self.ties = ties
         self.response_method = response_method
+        self.reciprocal_rank = reciprocal_rank
         self.sample_weight_request: bool | str | None = True
 
     def __call__(
-        self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        estimator: BaseEstimator,
+        X: Inputs,
+        y_true: ArrayLike,
+        sample_weight: ArrayLike | None = None,
     ) -> Any:
         """The score as a float, or a dict of them from a multi-metric scorer."""
         ranks = rank_with_estimator(estimator, X, y_true, self.response_method)
-        largest_k = max(k or 0 for _, k in self.cutoffs.values())
-        warn_if_k_covers_all_classes(largest_k, ranks.n_classes, stacklevel=2)
+        largest_k = max((k or 0 for _, k in self.cutoffs.values()), default=0)
+        warn_if_k_covers_all_classes(largest_k, ranks.n_classes)
         weights = ranks.row_weights(sample_weight, self.average)
         scores = {
             name: float(np.average(ranks.credit(k, k_min, self.ties), weights=weights))
             for name, (k_min, k) in self.cutoffs.items()
         }
+        if self.reciprocal_rank:
+            credit = ranks.reciprocal(None, self.ties)
+            scores["reciprocal_rank"] = float(np.average(credit, weights=weights))
         return scores if self.as_dict else scores[self.__name__]
 
     @property
     def __name__(self) -> str:
         # skorch's scoring callbacks name their history column by this.
-        return ", ".join(self.cutoffs)
+        return ", ".join([*self.cutoffs, *["reciprocal_rank"] * self.reciprocal_rank])
 
     def __repr__(self) -> str:
         return (
@@ -99,14 +113,16 @@ def make_autkc_scorer(
     """Make a scorer of AUTKC@`k`, for ``scoring=``.
 
     It reads the columns' labels from the estimator's `classes_`, so a fold may lack some classes.
-    A label that the estimator never saw is a miss.
+    A label that the estimator never saw is a miss, so a fold with only such labels scores 0.
 
     Parameters
     ----------
     k, k_min, average, ties
         As in :func:`autkc_score`. This `k` is fixed, whatever `k` the estimator trains with.
     response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
-        What to rank by. "auto" is `decision_function` where the estimator has one.
+        What to rank by. "auto" is `decision_function` where the estimator has one, because
+        float32 probabilities underflow into false ties. One that scores pairs of classes, as
+        with ``SVC(decision_function_shape="ovo")``, is refused.
 
     Returns
     -------
@@ -167,6 +183,7 @@ def make_multi_scorer(
     average: Average = "micro",
     ties: Ties = "pessimistic",
     response_method: ResponseMethod = "auto",
+    reciprocal_rank: bool = False,
 ) -> AUTKCScorer:
     """Make one scorer that returns several metrics from a single prediction.
 
@@ -180,6 +197,8 @@ def make_multi_scorer(
         The cut-offs of top-k accuracy.
     average, ties, response_method
         As in :func:`make_autkc_scorer`.
+    reciprocal_rank : bool, default=False
+        Add the key ``reciprocal_rank``, with the value of :func:`reciprocal_rank_score`.
 
     Returns
     -------
@@ -199,8 +218,14 @@ def make_multi_scorer(
         **{f"autkc_{k}": (1, k) for k in check_cutoffs(autkc, "autkc")},
         **{f"top_{k}": (k, k) for k in check_cutoffs(top_k, "top_k")},
     }
-    if not cutoffs:
+    reciprocal_rank = check_flag(reciprocal_rank, "reciprocal_rank")
+    if not cutoffs and not reciprocal_rank:
         raise ValueError("autkc and top_k are both empty: give at least one cut-off.")
     return AUTKCScorer(
-        cutoffs, as_dict=True, average=average, ties=ties, response_method=response_method
+        cutoffs,
+        as_dict=True,
+        average=average,
+        ties=ties,
+        response_method=response_method,
+        reciprocal_rank=reciprocal_rank,
     )

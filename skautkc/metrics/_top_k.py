@@ -26,19 +26,25 @@ def autkc_score(
     ----------
     y_true : array-like of shape (n_samples,)
         True labels. One that has no column in `y_score` is a miss at every k, with a warning.
+        If none has a column, as with 1 against "1", that is an error.
     y_score : array-like or tensor of shape (n_samples, n_classes) or (n_samples,)
         Higher is better. Prefer `decision_function` to `predict_proba`, whose small values can
-        underflow into ties. A DataFrame is read by position. One-dimensional scores are the
-        margins of the second of two classes.
+        underflow into ties. Infinite scores rank like any others, and NaN is an error. A
+        DataFrame is read by position, with a warning if its names are the labels in another
+        order. One-dimensional scores are the margins of the second of two classes, where 0 is a
+        tie; they are refused if all lie within [0, 1], because they could be probabilities.
     k : int or None, default=5
-        The last cut-off. None is the number of classes, which gives the whole area.
+        The last cut-off. None is the number of classes, which gives the whole area. A `k` that
+        covers every class warns.
     k_min : int, default=1
         The first cut-off.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, in order: usually ``estimator.classes_``. Needed unless
-        `y_true` holds every class, or holds column indices that include 0.
+        `y_true` holds every class, which are then the columns in sorted order, or holds column
+        indices that include 0. Text sorts "10" before "2" and ignores the order of a Categorical,
+        so such labels warn, unless the scores clearly fit the sorted order.
     sample_weight : array-like of shape (n_samples,), default=None
-        Non-negative weights of the rows.
+        Non-negative weights of the rows. A whole number counts as that many copies of the row.
     average : {"micro", "macro"}, default="micro"
         Whether each row, or each class present in `y_true`, counts the same.
     ties : {"pessimistic", "optimistic", "expected"}, default="pessimistic"
@@ -105,6 +111,43 @@ def top_k_accuracy_score(
     weights = ranks.row_weights(sample_weight, average)
     hits = ranks.credit(k, k, ties)
     return float(np.average(hits, weights=weights) if normalize else hits @ weights)
+
+
+def reciprocal_rank_score(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    k: int | None = None,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    average: Average = "micro",
+    ties: Ties = "pessimistic",
+) -> float:
+    """Mean reciprocal rank: a row whose true label has rank r earns ``1 / r``.
+
+    Parameters
+    ----------
+    y_true, y_score, labels, sample_weight, average, ties
+        As in :func:`autkc_score`. With ``ties="expected"``, a row earns the mean of ``1 / r``
+        over the tied ranks.
+    k : int or None, default=None
+        A rank past `k` earns nothing. None counts every rank.
+
+    Returns
+    -------
+    float
+        From 0 to 1; higher is better.
+
+    Examples
+    --------
+    >>> from skautkc.metrics import reciprocal_rank_score
+    >>> reciprocal_rank_score([0, 1], [[0.5, 0.3, 0.2], [0.6, 0.3, 0.1]])
+    0.75
+    """
+    check_options(k, average=average, ties=ties)
+    ranks = rank_true_labels(y_true, y_score, labels)
+    weights = ranks.row_weights(sample_weight, average)
+    return float(np.average(ranks.reciprocal(k, ties), weights=weights))
 
 
 def top_k_curve(
@@ -218,6 +261,4 @@ def true_label_rank(
     array([1. , 2.5])
     """
     check_options(ties=ties)
-    ranks = rank_true_labels(y_true, y_score, labels)
-    first, last = ranks.span(ties)
-    return np.where(ranks.truth.columns >= 0, (first + last) / 2, np.inf)
+    return rank_true_labels(y_true, y_score, labels).rank(ties)

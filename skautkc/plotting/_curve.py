@@ -1,15 +1,16 @@
 """Top-k accuracy against k."""
 
-import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from skautkc._validation import list_labels
+from skautkc._warn import warn_user
 from skautkc.metrics._intervals import check_confidence_level
 from skautkc.metrics._ranks import Average, Ranks, Ties, check_options, rank_rival, rank_true_labels
-from skautkc.metrics._response import ResponseMethod, final_estimator, rank_with_estimator
+from skautkc.metrics._response import Inputs, ResponseMethod, final_estimator, rank_with_estimator
 from skautkc.metrics._sampling import Sample
 from skautkc.plotting import _matplotlib as mpl
 
@@ -24,7 +25,7 @@ class TopKCurveDisplay:
     """The top-k curve with its area shaded, or its gain over a baseline's curve.
 
     Make one with :meth:`from_estimator` or :meth:`from_predictions`. Pass the same `ax` again to
-    add another model.
+    add another model. Curves can share an `ax`, and so can gains, but not the two kinds.
 
     Parameters
     ----------
@@ -36,6 +37,10 @@ class TopKCurveDisplay:
         The model's name in the legend.
     is_gain : bool, default=False
         Whether `curve` is a difference from a baseline.
+    baseline_name : str, default=None
+        That baseline's name in the legend.
+    average : {"micro", "macro"}, default="micro"
+        The legend says so if `curve` is a macro average.
 
     Attributes
     ----------
@@ -57,6 +62,10 @@ class TopKCurveDisplay:
 
     __module__ = "skautkc.plotting"
 
+    # For displays that were pickled without them.
+    baseline_name: str | None = None
+    average: Average = "micro"
+
     def __init__(
         self,
         *,
@@ -65,24 +74,28 @@ class TopKCurveDisplay:
         high: ArrayLike | None = None,
         name: str | None = None,
         is_gain: bool = False,
+        baseline_name: str | None = None,
+        average: Average = "micro",
     ) -> None:
         self.curve = np.asarray(curve, dtype=float)
         self.low = None if low is None else np.asarray(low, dtype=float)
         self.high = None if high is None else np.asarray(high, dtype=float)
         self.name = name
         self.is_gain = is_gain
+        self.baseline_name = baseline_name
+        self.average = average
         self.cutoffs = np.arange(1, len(self.curve) + 1)
         self.autkc = float(self.curve.mean())
 
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: BaseEstimator,
+        X: Inputs,
         y: ArrayLike,
         *,
         k: int | None = 10,
-        baseline: Any = None,
+        baseline: BaseEstimator | None = None,
         confidence_level: float | None = None,
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
@@ -91,6 +104,7 @@ class TopKCurveDisplay:
         response_method: ResponseMethod = "auto",
         name: str | None = None,
         ax: "Axes | None" = None,
+        baseline_name: str | None = None,
         **line_options: Any,
     ) -> Self:
         """Plot the curve of a fitted classifier, Pipeline or search on `X` and `y`.
@@ -104,8 +118,8 @@ class TopKCurveDisplay:
             Another fitted classifier. Plot the gain over it.
         response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
             What to rank by. "auto" is `decision_function` where the estimator has one.
-        name : str, default=None
-            By default, the name of the classifier's class.
+        name, baseline_name : str, default=None
+            By default, the names of the classifiers' classes.
         k, confidence_level, groups, sample_weight, average, ties, ax, **line_options
             As in :meth:`from_predictions`.
 
@@ -121,7 +135,10 @@ class TopKCurveDisplay:
             _warn_of_unknown_labels(rival, "baseline")
         arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
         name = type(final_estimator(estimator)).__name__ if name is None else name
-        return cls(**arrays, name=name, is_gain=rival is not None).plot(ax, **line_options)
+        if baseline is not None and baseline_name is None:
+            baseline_name = type(final_estimator(baseline)).__name__
+        display = cls(**arrays, name=name, baseline_name=baseline_name)
+        return display.plot(ax, **line_options)
 
     @classmethod
     def from_predictions(
@@ -139,6 +156,7 @@ class TopKCurveDisplay:
         ties: Ties = "pessimistic",
         name: str | None = None,
         ax: "Axes | None" = None,
+        baseline_name: str | None = None,
         **line_options: Any,
     ) -> Self:
         """Plot the curve of a matrix of scores.
@@ -154,10 +172,11 @@ class TopKCurveDisplay:
             Another model's scores. Plot the gain over them.
         confidence_level : float, default=None
             Such as 0.95: draw a band of that confidence at each k, paired if there is a baseline.
+            It holds at each k on its own, not at all of them at once.
         groups : array-like of shape (n_samples,), default=None
             For the band, as in :func:`~skautkc.metrics.autkc_interval`.
-        name : str, default=None
-            The model's name in the legend.
+        name, baseline_name : str, default=None
+            The models' names in the legend.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
         **line_options
@@ -171,7 +190,8 @@ class TopKCurveDisplay:
         ranks = rank_true_labels(y_true, y_score, labels)
         rival = None if baseline is None else rank_rival(ranks, baseline, "baseline")
         arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
-        return cls(**arrays, name=name, is_gain=rival is not None).plot(ax, **line_options)
+        display = cls(**arrays, name=name, baseline_name=baseline_name)
+        return display.plot(ax, **line_options)
 
     def plot(self, ax: "Axes | None" = None, **line_options: Any) -> Self:
         """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
@@ -184,9 +204,6 @@ class TopKCurveDisplay:
                 "shows the other kind. Pass another ax."
             )
         n_drawn = drawn.count(own_id)
-        summary = f"AUTKC@{len(self.curve)} " + (
-            f"{self.autkc:+.4f}" if self.is_gain else f"= {self.autkc:.4f}"
-        )
         (self.line_,) = ax.plot(
             self.cutoffs,
             self.curve,
@@ -194,7 +211,7 @@ class TopKCurveDisplay:
             marker=mpl.MARKERS[n_drawn % len(mpl.MARKERS)],
             markersize=4.5,
             markevery=1 + (len(self.curve) - 1) // 25,
-            label=summary if self.name is None else f"{mpl.literal(self.name, 40)} ({summary})",
+            label=self._legend_entry(),
             gid=f"{own_id}-{n_drawn}",
         )
         self.line_.set(**line_options)
@@ -223,6 +240,14 @@ class TopKCurveDisplay:
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
+    def _legend_entry(self) -> str:
+        metric = f"{'macro ' if self.average == 'macro' else ''}AUTKC@{len(self.curve)}"
+        summary = f"{metric} {self.autkc:+.4f}" if self.is_gain else f"{metric} = {self.autkc:.4f}"
+        entry = summary if self.name is None else f"{mpl.literal(self.name, 36)} ({summary})"
+        if self.is_gain:
+            entry += f"\nover {mpl.literal(self.baseline_name or 'the baseline', 50)}"
+        return entry
+
 
 def _check_options(
     k: int | None, average: Average, ties: Ties, level: float | None, groups: ArrayLike | None
@@ -237,11 +262,9 @@ def _check_options(
 def _warn_of_unknown_labels(ranks: Ranks, model: str) -> None:
     unknown = ranks.truth.without_column()
     if len(unknown):
-        warnings.warn(
+        warn_user(
             f"y has labels that the {model} was not trained on: {list_labels(unknown)}. Their "
-            "rows count as misses at every k.",
-            UserWarning,
-            stacklevel=3,
+            "rows count as misses at every k."
         )
 
 
@@ -255,14 +278,15 @@ def _measure(
     average: Average,
     ties: Ties,
 ) -> dict[str, Any]:
-    """The display's `curve`, and its `low` and `high` if there is a confidence level."""
+    """The display's arguments: `curve`, what it is, and a band if there is a confidence level."""
     k = min(k or ranks.n_classes, ranks.n_classes)
     weights = ranks.row_weights(sample_weight, average)
     curve = ranks.curve(k, weights, ties)
     if rival is not None:
         curve -= rival.curve(k, weights, ties)
+    measured = {"curve": curve, "is_gain": rival is not None, "average": average}
     if level is None:
-        return {"curve": curve}
+        return measured
     sample = Sample(ranks, sample_weight, average, groups)
     low, high = np.empty((2, k))
     for i, cutoff in enumerate(range(1, k + 1)):
@@ -273,4 +297,4 @@ def _measure(
             gains = hits - rival.credit(cutoff, cutoff, ties)
             interval, _ = sample.difference_interval(gains, level)
         low[i], high[i] = interval.low, interval.high
-    return {"curve": curve, "low": low, "high": high}
+    return measured | {"low": low, "high": high}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skautkc.metrics._response import final_estimator
 from skautkc.plotting import _matplotlib as mpl
@@ -16,19 +17,22 @@ class HistoryDisplay:
     """Training loss, validation AUTKC and learning rate by epoch, with the warm-up's end marked.
 
     Make one with :meth:`from_estimator`. The warm-up and the main phase minimise different losses,
-    so each has its own scale: the warm-up's on the left, the other on the right.
+    so each has its own scale: the warm-up's on the left, the other on the right. Both start at 0,
+    so that a loss which hardly moves looks flat.
 
     Parameters
     ----------
     history : sequence of dict
         A neural classifier's `history_`.
+    best_epoch : int, default=None
+        The epoch that early stopping restored, which is marked.
 
     Attributes
     ----------
     epochs, train_loss, valid_autkc, lr, in_warmup : ndarray of shape (n_epochs,)
         `valid_autkc` is NaN for an epoch without validation.
     warmup_end : int or None
-        The last epoch of the warm-up, if there was one.
+        The last epoch of the warm-up, if there was one and training went on past it.
     axes_ : dict of matplotlib Axes
         Those of ``"warmup_loss"``, ``"train_loss"``, ``"valid_autkc"`` and ``"lr"`` that are drawn.
     ax_, figure_ : matplotlib Axes and Figure
@@ -47,7 +51,11 @@ class HistoryDisplay:
 
     __module__ = "skautkc.plotting"
 
-    def __init__(self, *, history: Sequence[Mapping[str, Any]]) -> None:
+    best_epoch: int | None = None  # for displays that were pickled without it
+
+    def __init__(
+        self, *, history: Sequence[Mapping[str, Any]], best_epoch: int | None = None
+    ) -> None:
         if not history:
             raise ValueError("The history is empty: there is no epoch to plot.")
         self.epochs = np.array([row["epoch"] for row in history])
@@ -55,10 +63,12 @@ class HistoryDisplay:
         self.valid_autkc = np.array([row["valid_autkc"] for row in history], dtype=float)
         self.lr = np.array([row["lr"] for row in history], dtype=float)
         self.in_warmup = np.array([row["phase"] == "warmup" for row in history])
-        self.warmup_end = int(self.epochs[self.in_warmup].max()) if self.in_warmup.any() else None
+        has_ended = self.in_warmup.any() and not self.in_warmup[-1]
+        self.warmup_end = int(self.epochs[self.in_warmup].max()) if has_ended else None
+        self.best_epoch = best_epoch
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: "Axes | None" = None) -> Self:
         """Plot the history of a fitted neural classifier, also inside a Pipeline or a search.
 
         Parameters
@@ -77,7 +87,7 @@ class HistoryDisplay:
                 f"{type(final).__name__} has no history_. Pass a fitted AUTKCClassifier or "
                 "AUTKCImageClassifier, or a Pipeline or search that ends in one."
             )
-        return cls(history=final.history_).plot(ax)
+        return cls(history=final.history_, best_epoch=getattr(final, "best_epoch_", None)).plot(ax)
 
     def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw in the space of the subplot `ax`, or in a new figure."""
@@ -100,6 +110,8 @@ class HistoryDisplay:
         if self.warmup_end is not None:
             place = (self.warmup_end + 0.5, 1.03)
             ax.text(*place, "end of warm-up", ha="center", transform=ax.get_xaxis_transform())
+        if self.best_epoch is not None:
+            self._mark_restored_epoch(panels, self.best_epoch)
         panels[-1].set(xlabel="Epoch", xlim=(self.epochs.min() - 0.6, self.epochs.max() + 0.6))
         mpl.whole_number_ticks(panels[-1].xaxis)
         ax.figure.align_ylabels(panels)
@@ -115,7 +127,24 @@ class HistoryDisplay:
             main = axes["train_loss"] = ax.twinx() if axes else ax
             main.spines["top"].set_visible(False)
             self._draw(main, self.train_loss, ~self.in_warmup, "Training\nloss", mpl.COLOURS[0])
+        for panel in axes.values():
+            panel.update_datalim([(self.epochs[0], 0.0)])
+            panel.lines[0].sticky_edges.y.append(0.0)
+            panel.margins(y=0.1)
         return axes
+
+    def _mark_restored_epoch(self, panels: list["Axes"], epoch: int) -> None:
+        for panel in panels:
+            panel.axvline(epoch, color=mpl.COLOURS[3], linewidth=1.5, zorder=1.8)
+        # Above the second panel, where it cannot meet the text for the end of the warm-up.
+        is_late = epoch > self.epochs.mean()
+        panels[1].text(
+            epoch,
+            1.03,
+            f"restored epoch {epoch}",
+            ha="right" if is_late else "left",
+            transform=panels[1].get_xaxis_transform(),
+        )
 
     def _draw(
         self, ax: "Axes", values: np.ndarray, rows: np.ndarray | slice, label: str, colour: str

@@ -1,21 +1,23 @@
 """Tells images from other input, and reads them for display."""
 
 import os
-from typing import Any
 
 import numpy as np
 
 from skautkc._validation import as_array
+from skautkc.metrics._response import Inputs
+
+Image = np.ndarray | str | os.PathLike[str]
 
 _IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
-def are_strings(X: Any) -> bool:
+def are_strings(X: Inputs) -> bool:
     is_column = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
     return is_column and all(isinstance(row, str | os.PathLike) for row in X)
 
 
-def are_images(X: Any) -> bool:
+def are_images(X: Inputs) -> bool:
     if are_strings(X):
         return all(
             str(row).lower().endswith(_IMAGE_SUFFIXES) and os.access(row, os.R_OK) for row in X
@@ -23,7 +25,7 @@ def are_images(X: Any) -> bool:
     return isinstance(X, np.ndarray) and X.ndim == 4 and X.dtype == np.uint8
 
 
-def check_images(images: Any) -> list[Any]:
+def check_images(images: Inputs) -> list[Image]:
     if are_strings(images):
         return list(images)
     listed = [as_array(image) for image in images]
@@ -37,10 +39,10 @@ def check_images(images: Any) -> list[Any]:
                 "images must be a list of paths, or uint8 of shape (n_samples, height, width, "
                 f"channels); got an image of {image.dtype} with shape {image.shape}."
             )
-    return listed
+    return [*listed]
 
 
-def pixels(image: Any) -> np.ndarray:
+def pixels(image: Image) -> np.ndarray:
     if isinstance(image, np.ndarray):
         return image
     # Imported here because it needs Pillow, which arrays do not.

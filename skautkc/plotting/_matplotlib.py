@@ -1,9 +1,10 @@
 """The one place that imports matplotlib, and the look that all plots share."""
 
+import textwrap
 from collections.abc import Iterable
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from skautkc._optional import needs_extra
 from skautkc.metrics._names import printable
@@ -77,6 +78,21 @@ def literal_within(label: object, inches: float, font_size: float) -> str:
         n_chars = max(int(n_chars * inches / width), 6)
 
 
+def wrapped(text: object, inches: float, font_size: float, most_lines: int) -> list[str]:
+    """A user's text as lines no wider than `inches`. What does not fit is cut from its end."""
+    n_chars = int(inches * 72 / font_size * 2.1)
+    words = printable(" ".join(str(text)[: 4 * n_chars * most_lines].split()))
+    while True:
+        lines = textwrap.wrap(words, n_chars)
+        if len(lines) > most_lines:
+            lines = [*lines[: most_lines - 1], f"{lines[most_lines - 1]}…"]
+        lines = [literal(line, len(line)) for line in lines]
+        width = max((text_inches(line, font_size) for line in lines), default=0.0)
+        if width <= inches or n_chars <= 6:
+            return lines
+        n_chars = max(int(n_chars * inches / width), 6)
+
+
 def text_inches(text: str, font_size: float | str) -> float:
     from matplotlib.font_manager import FontProperties
     from matplotlib.textpath import TextToPath
@@ -97,7 +113,7 @@ def font_families(texts: Iterable[str]) -> list[str]:
 def _family_with(char: str, current: tuple[str, ...]) -> str | None:
     from matplotlib import font_manager
 
-    def has_char(path: Any) -> bool:
+    def has_char(path: str) -> bool:
         return font_manager.get_font(path).get_char_index(ord(char)) != 0
 
     if has_char(font_manager.findfont(font_manager.FontProperties(family=list(current)))):

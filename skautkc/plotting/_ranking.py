@@ -2,31 +2,36 @@
 
 import math
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from skautkc._validation import check_count
-from skautkc.metrics._counting import nan_scores_error
-from skautkc.metrics._inputs import (
-    check_scores,
-    distinct_values,
-    match_labels,
-    warn_of_columns_out_of_order,
-)
-from skautkc.metrics._names import name_labels, printable
+from skautkc._validation import check_count, find_columns
+from skautkc.metrics._column_order import warn_of_column_order
+from skautkc.metrics._counting import rank_range
+from skautkc.metrics._inputs import TrueLabels, are_probabilities, check_scores, match_labels
+from skautkc.metrics._names import name_columns, name_true_labels
 from skautkc.metrics._predict import predict_top_k
-from skautkc.metrics._ranks import check_same_length
-from skautkc.metrics._response import ResponseMethod, count_rows, fitted_classes
+from skautkc.metrics._ranks import Ranks, Ties, check_options, check_same_length
+from skautkc.metrics._response import (
+    Inputs,
+    ResponseMethod,
+    class_scores,
+    count_rows,
+    fitted_classes,
+    refuse_nan,
+)
 from skautkc.plotting import _matplotlib as mpl
 from skautkc.plotting._images import are_images, are_strings, check_images, pixels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS, _MOST_LABELS = 24, 30
+_MOST_ROWS, _MOST_LABELS, _MOST_TITLE_LINES = 24, 30, 8
+_TITLE_LINE_INCHES, _CAPTION_INCHES = 0.15, 0.25
 _FONT_SIZE, _LINE_INCHES, _CHARS_PER_INCH, _WIDEST_INCHES = 9, 0.22, 14, 12.5
 # Pale, so that the text on them stays readable.
 _TRUE_COLOUR, _OTHER_COLOUR = "#F5CF80", "#CFE6F5"
@@ -35,9 +40,12 @@ _TRUE_COLOUR, _OTHER_COLOUR = "#F5CF80", "#CFE6F5"
 class RankingDisplay:
     """For each of a few rows, bars for its best labels, with the true one marked.
 
-    Make one with :meth:`from_estimator` or :meth:`from_predictions`. A true label that is not
-    among the best gets a line of its own, with its place. Tied labels are in the order of the
-    columns, as from :func:`~skautkc.metrics.predict_top_k`.
+    Make one with :meth:`from_estimator` or :meth:`from_predictions`. Bars and numbers are
+    probabilities where there are any. Raw scores have no zero, so their bars run from the lowest
+    shown in the row to the highest. A caption says which it is.
+
+    Tied labels are in the order of the columns, as from :func:`~skautkc.metrics.predict_top_k`. A
+    true label whose rank is not its place in the list gets a line with that rank.
 
     Parameters
     ----------
@@ -45,9 +53,11 @@ class RankingDisplay:
         Each row's best labels, as the text to show, and their scores.
     true_labels : sequence of str, default=None
     true_ranks : ndarray of shape (n_samples,), default=None
-        The place of each true label in its row's list, from 1; ``inf`` if it has no score.
+        As from :func:`~skautkc.metrics.true_label_rank`.
     images : uint8 array of shape (n_samples, height, width, channels) or paths, default=None
     titles : sequence of str, default=None
+    top_probabilities : ndarray of shape (n_samples, k), None or "auto", default="auto"
+        Drawn in place of `top_scores`. "auto" is `top_scores` if they could be probabilities.
 
     Attributes
     ----------
@@ -67,6 +77,9 @@ class RankingDisplay:
 
     __module__ = "skautkc.plotting"
 
+    # For displays that were pickled without it.
+    top_probabilities: np.ndarray | Literal["auto"] | None = "auto"
+
     def __init__(
         self,
         *,
@@ -74,14 +87,16 @@ class RankingDisplay:
         top_scores: np.ndarray,
         true_labels: Sequence[str] | None = None,
         true_ranks: np.ndarray | None = None,
-        images: Any = None,
+        images: Inputs = None,
         titles: Sequence[str] | None = None,
+        top_probabilities: np.ndarray | Literal["auto"] | None = "auto",
     ) -> None:
         for name, given in {"images": images, "titles": titles}.items():
             if isinstance(given, str | os.PathLike):
                 raise ValueError(f"{name} must have one entry for each row: put it in a list.")
         self.top_labels = top_labels
         self.top_scores = top_scores
+        self.top_probabilities = top_probabilities
         self.true_labels = None if true_labels is None else list(true_labels)
         self.true_ranks = true_ranks
         self.images = None if images is None else check_images(images)
@@ -96,16 +111,17 @@ class RankingDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: BaseEstimator,
+        X: Inputs,
         y: ArrayLike | None = None,
         *,
         k: int = 5,
         response_method: ResponseMethod = "auto",
         target_names: ArrayLike | None = None,
-        images: Any = None,
+        images: Inputs = None,
         titles: Sequence[str] | None = None,
         ax: "Axes | None" = None,
+        ties: Ties = "pessimistic",
     ) -> Self:
         """Plot what a fitted classifier, Pipeline or search predicts for the rows of `X`.
 
@@ -118,24 +134,32 @@ class RankingDisplay:
         y : array-like of shape (n_samples,), default=None
             The true labels, if known.
         response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
-            Where the scores come from. "predict_proba" shows probabilities.
-        k, target_names, images, titles, ax
+            What to rank by and show. "auto" ranks as the scorers do, by `decision_function` where
+            there is one, and shows `predict_proba` where there is one.
+        k, target_names, images, titles, ax, ties
             As in :meth:`from_predictions`.
 
         Returns
         -------
         RankingDisplay
         """
+        X = list(X) if isinstance(X, Iterator) else X
         _check_size(count_rows(X) or 0, k)
+        check_options(ties=ties)
         classes = fitted_classes(estimator)
-        ranked, scores = predict_top_k(estimator, X, len(classes), response_method=response_method)
-        if y is not None:
-            match_labels(y, classes, len(classes))
+        ranked, ordered = predict_top_k(estimator, X, len(classes), response_method=response_method)
+        order = find_columns(ranked.ravel(), classes).reshape(ranked.shape)
+        scores = np.take_along_axis(ordered, order.argsort(axis=1), axis=1)
+        probabilities = None
+        if response_method != "decision_function" and hasattr(estimator, "predict_proba"):
+            probabilities = class_scores(estimator, X, "predict_proba")
+        truth = None if y is None else match_labels(y, classes, len(classes), allow_all_unseen=True)
         if are_images(X):
             images = X if images is None else images
         elif titles is None and are_strings(X):
             titles = X
-        arrays = _summarise(ranked, scores, y, k, name_labels(classes, target_names))
+        names = name_columns(classes, target_names)
+        arrays = _summarise(scores, probabilities, order[:, :k], truth, names, ties)
         return cls(**arrays, images=images, titles=titles).plot(ax)
 
     @classmethod
@@ -147,9 +171,10 @@ class RankingDisplay:
         k: int = 5,
         labels: ArrayLike | None = None,
         target_names: ArrayLike | None = None,
-        images: Any = None,
+        images: Inputs = None,
         titles: Sequence[str] | None = None,
         ax: "Axes | None" = None,
+        ties: Ties = "pessimistic",
     ) -> Self:
         """Plot a few rows of a matrix of scores.
 
@@ -168,9 +193,11 @@ class RankingDisplay:
         images : uint8 array of shape (n_samples, height, width, channels) or paths, default=None
             An image to show beside each row.
         titles : sequence of str, default=None
-            A title for each row.
+            A title for each row. A long one is wrapped, and cut after eight lines.
         ax : matplotlib Axes, default=None
             The space that the panels share. None makes a new figure.
+        ties : {"pessimistic", "optimistic", "expected"}, default="pessimistic"
+            The rank of a true label that ties with others.
 
         Returns
         -------
@@ -178,24 +205,28 @@ class RankingDisplay:
         """
         scores = check_scores(y_score)
         _check_size(len(scores), k)
-        has_nan = np.isnan(scores).any(axis=1)
-        if has_nan.any():
-            raise nan_scores_error(int(has_nan.argmax()))
+        check_options(ties=ties)
+        refuse_nan(scores)
         n_classes = scores.shape[1]
         # Without true labels, the columns' own labels serve to check them.
         known = y_true if y_true is not None else range(n_classes) if labels is None else labels
-        classes = match_labels(known, labels, n_classes).column_labels
-        warn_of_columns_out_of_order(y_score, classes, "y_score", stacklevel=2)
-        order = np.argsort(-scores.astype(float), axis=1, kind="stable")
-        scores = np.take_along_axis(scores, order, axis=1)
-        arrays = _summarise(classes[order], scores, y_true, k, name_labels(classes, target_names))
+        truth = match_labels(known, labels, n_classes, allow_all_unseen=True)
+        if y_true is not None:
+            check_same_length(len(truth.codes), len(scores), "y_score")
+        warn_of_column_order(y_score, scores, truth, "y_score", y_true if labels is None else None)
+        order = np.argsort(-scores.astype(float), axis=1, kind="stable")[:, :k]
+        probabilities = scores if are_probabilities(scores) else None
+        names = name_columns(truth.column_labels, target_names)
+        arrays = _summarise(
+            scores, probabilities, order, None if y_true is None else truth, names, ties
+        )
         return cls(**arrays, images=images, titles=titles).plot(ax)
 
     def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw in the space of `ax`, or in a new figure."""
         pictures = [] if self.images is None else list(map(pixels, self.images))
         n_rows, k = self.top_labels.shape
-        n_lines = k + int(self.true_ranks is not None and (self.true_ranks > k).any())
+        n_lines = k + any(self._rank_note(row) for row in range(n_rows))
         # A panel's parts, in inches of a new figure. Given axes scale them to fit.
         longest = max(map(len, [*self.top_labels.flat, *(self.true_labels or [])]))
         bars_width = 4.6 if self.titles else np.clip(1.4 + longest / _CHARS_PER_INCH, 2.4, 4.6)
@@ -203,10 +234,14 @@ class RankingDisplay:
         image_width = np.clip(bars_height, 1.0, 2.0) + 0.08 if pictures else 0.0
         body_height = max(bars_height, 1.0) if pictures else bars_height
         width = image_width + bars_width + 0.25
-        height = body_height + (0.45 if self.titles else 0.2)
+        titles = [
+            mpl.wrapped(title, bars_width, _FONT_SIZE, _MOST_TITLE_LINES)
+            for title in self.titles or [""] * n_rows
+        ]
+        height = body_height + 0.25 + _TITLE_LINE_INCHES * max(map(len, titles))
         n_across, scale = _arrange(n_rows, width, height, ax)
         n_down = math.ceil(n_rows / n_across)
-        size = np.array([n_across * width, n_down * height])
+        size = np.array([n_across * width, n_down * height + _CAPTION_INCHES])
         frame = mpl.axes_or_new(ax, (size[0], size[1]))
         frame.set_axis_off()
         font_size = _FONT_SIZE * scale
@@ -219,41 +254,70 @@ class RankingDisplay:
 
         self.axes_, self.image_axes_ = [], []
         for row in range(n_rows):
-            left, bottom = row % n_across * width, (n_down - 1 - row // n_across) * height + 0.1
+            left = row % n_across * width
+            bottom = (n_down - 1 - row // n_across) * height + _CAPTION_INCHES + 0.1
             if pictures:
                 self.image_axes_.append(inset(left, bottom, image_width - 0.08, body_height))
                 self.image_axes_[-1].imshow(pictures[row], cmap="gray", vmin=0, vmax=255)
             panel = inset(left + image_width, bottom, bars_width, body_height)
             self._draw_row(panel, row, bars_width, font_size)
             panel.set_ylim(n_lines - 0.5, -0.5)
+            if titles[row]:
+                style: dict[str, Any] = {
+                    "size": font_size,
+                    "family": mpl.font_families(titles[row]),
+                }
+                panel.set_title("\n".join(titles[row]), loc="left", pad=4, color="0.35", **style)
             self.axes_.append(panel)
+        caption = "Predicted probabilities"
+        if self._probabilities() is None:
+            caption = "Raw scores, not probabilities.\nEach row's bars have their own scale."
+        frame.text(
+            0, 0, caption, size=0.9 * font_size, color="0.35", style="italic", va="bottom", zorder=6
+        )
         self.ax_, self.figure_ = frame, frame.figure
         return self
 
+    def _probabilities(self) -> np.ndarray | None:
+        if not isinstance(self.top_probabilities, str):
+            return self.top_probabilities
+        could_be = (self.top_scores >= 0).all() and (self.top_scores.sum(axis=1) <= 1.01).all()
+        return self.top_scores if could_be else None
+
+    def _true_line(self, row: int) -> int | None:
+        """Where the row's true label is in its list. Several classes may share a name."""
+        if self.true_labels is None or self.true_ranks is None or np.isinf(self.true_ranks[row]):
+            return None
+        lines = np.flatnonzero(self.top_labels[row] == self.true_labels[row])
+        return int(lines[np.abs(lines + 1 - self.true_ranks[row]).argmin()]) if len(lines) else None
+
+    def _rank_note(self, row: int) -> str:
+        """The true label's rank, unless its place in the list shows it."""
+        if self.true_labels is None or self.true_ranks is None:
+            return ""
+        rank, line = self.true_ranks[row], self._true_line(row)
+        if line is not None and line + 1 == rank:
+            return ""
+        return f"rank {rank:.10g}" if math.isfinite(rank) else "unknown"
+
     def _draw_row(self, ax: "Axes", row: int, inches: float, font_size: float) -> None:
-        def write(x: float, line: float, text: str, **style: Any) -> None:
-            families = mpl.font_families([text])
-            ax.text(x, line, text, va="center", size=font_size, fontfamily=families, **style)
+        def write(line: int, label: str, mark: str, number: str, colour: str | None = None) -> None:
+            name = mpl.literal_within(label, inches - 0.9, _FONT_SIZE) + mark
+            style: dict[str, Any] = {"va": "center", "size": font_size, "color": colour}
+            ax.text(0.01, line, name, fontfamily=mpl.font_families([name]), **style)
+            ax.text(0.99, line, number, ha="right", **style)
 
         k = self.top_labels.shape[1]
-        rank = math.nan if self.true_ranks is None else self.true_ranks[row]
-        colours = [_TRUE_COLOUR if line + 1 == rank else _OTHER_COLOUR for line in range(k)]
-        ax.barh(range(k), _bar_lengths(self.top_scores)[row], height=0.86, color=colours)
+        probabilities, true_line = self._probabilities(), self._true_line(row)
+        values = (self.top_scores if probabilities is None else probabilities)[row].astype(float)
+        lengths = _relative_lengths(values) if probabilities is None else values
+        colours = [_TRUE_COLOUR if line == true_line else _OTHER_COLOUR for line in range(k)]
+        ax.barh(range(k), lengths, height=0.86, color=colours)
         ax.set_xlim(0, 1)
-        numbers = _format_scores(self.top_scores[row])
-        for line, label in enumerate(self.top_labels[row]):
-            name = mpl.literal_within(label, inches - 0.9, _FONT_SIZE)
-            write(0.01, line, f"{name} ✓" if line + 1 == rank else name)
-            write(0.99, line, numbers[line], ha="right")
-        if self.true_labels is not None and rank > k:
-            name = mpl.literal_within(self.true_labels[row], inches - 0.9, _FONT_SIZE)
-            place = f"rank {rank:.0f}" if math.isfinite(rank) else "unknown"
-            write(0.01, k, f"{name} ✓", color="#A34700")
-            write(0.99, k, place, ha="right", color="#A34700")
-        if self.titles:
-            title = mpl.literal_within(" ".join(str(self.titles[row]).split()), inches, _FONT_SIZE)
-            style: dict[str, Any] = {"size": font_size, "fontfamily": mpl.font_families([title])}
-            ax.set_title(title, loc="left", pad=4, color="0.35", **style)
+        for line, number in enumerate(_format_scores(values)):
+            write(line, self.top_labels[row, line], " ✓" if line == true_line else "", number)
+        if self.true_labels is not None and (note := self._rank_note(row)):
+            write(k, self.true_labels[row], " ✓", note, "#A34700")
 
 
 def _check_size(n_rows: int, k: int) -> None:
@@ -273,39 +337,44 @@ def _arrange(n_panels: int, width: float, height: float, ax: "Axes | None") -> t
     mpl.check_axes(ax)
     across = np.arange(1, n_panels + 1)
     down = np.ceil(n_panels / across)
-    scales = np.minimum(ax.bbox.width / (across * width), ax.bbox.height / (down * height))
+    scales = np.minimum(
+        ax.bbox.width / (across * width), ax.bbox.height / (down * height + _CAPTION_INCHES)
+    )
     return int(across[scales.argmax()]), min(scales.max() / ax.figure.dpi, 1.0)
 
 
 def _summarise(
-    ranked: np.ndarray, scores: np.ndarray, y_true: ArrayLike | None, k: int, names: dict[Any, str]
+    scores: np.ndarray,
+    probabilities: np.ndarray | None,
+    top_columns: np.ndarray,
+    truth: TrueLabels | None,
+    names: list[str],
+    ties: Ties,
 ) -> dict[str, Any]:
-    """The display's arrays, from every row's labels and scores in order."""
-    top_labels = np.array([[names[label] for label in row] for row in ranked[:, :k].tolist()])
-    arrays = {"top_labels": top_labels, "top_scores": scores[:, :k]}
-    if y_true is None:
+    """The display's arguments, from all of each row's scores and its columns to show."""
+    shown = np.arange(len(scores))[:, None], top_columns
+    arrays = {
+        "top_labels": np.array([[names[column] for column in row] for row in top_columns]),
+        "top_scores": scores[shown],
+        "top_probabilities": None if probabilities is None else probabilities[shown],
+    }
+    if truth is None:
         return arrays
-    distinct, codes = distinct_values(y_true, "y_true")
-    check_same_length(len(codes), len(ranked), "the input")
-    truth = distinct[codes].tolist()
-    ranks = [
-        row.index(label) + 1 if label in names else math.inf
-        for label, row in zip(truth, ranked.tolist(), strict=True)
-    ]
-    true_labels = [names.get(label, printable(label)) for label in truth]
-    return arrays | {"true_labels": true_labels, "true_ranks": np.array(ranks, dtype=float)}
+    check_same_length(len(truth.codes), len(scores), "the input")
+    true_names = name_true_labels(truth, names)
+    return arrays | {
+        "true_labels": [true_names[code] for code in truth.codes],
+        "true_ranks": Ranks(truth, *rank_range(scores, truth.columns)).rank(ties),
+    }
 
 
-def _bar_lengths(scores: np.ndarray) -> np.ndarray:
-    """Probabilities as they are. Other scores have no zero, so the lowest shown gets a stub."""
-    if ((scores >= 0) & (scores <= 1)).all():
-        return scores.astype(float)
-    finite = scores[np.isfinite(scores)].astype(float)
+def _relative_lengths(scores: np.ndarray) -> np.ndarray:
+    """Bars for one row's raw scores. They have no zero, so the lowest shown gets a stub."""
+    finite = scores[np.isfinite(scores)]
     low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
     return (0.03 + 0.97 * (scores - low) / ((high - low) or 1.0)).clip(0, 1)
 
 
-def _format_scores(scores: np.ndarray) -> list[str]:
-    values = scores.astype(float)
+def _format_scores(values: np.ndarray) -> list[str]:
     all_tiny = np.abs(values).max() < 0.01
     return [f"{value:.3g}" if all_tiny or abs(value) >= 100 else f"{value:.3f}" for value in values]

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skautkc._validation import check_choice
+from skautkc._warn import warn_user
 from skautkc.plotting import _matplotlib as mpl
 
 if TYPE_CHECKING:
@@ -24,7 +24,9 @@ _LABEL_WIDTH = 30
 class SensitivityDisplay:
     """A box of scores for each value of a searched parameter, with the candidates as points.
 
-    Make one with :meth:`from_cv_results`.
+    Make one with :meth:`from_cv_results`. Each point has a line for the standard deviation of its
+    folds, and a cross at the foot marks a value whose fits failed. Numbers that were each tried
+    about once, as in a random search, get a numeric axis and no boxes.
 
     Parameters
     ----------
@@ -34,6 +36,12 @@ class SensitivityDisplay:
     scores : sequence of array-like
         For each value, the mean test scores of the candidates that have it.
     score_name : str, default="score"
+    spreads : sequence of array-like, default=None
+        Like `scores`: the standard deviation of each candidate's folds.
+    n_failed : sequence of int, default=None
+        For each value, how many candidates failed.
+    best : (int, int), default=None
+        The position in `scores` of the candidate with the star. None is the highest score.
 
     Attributes
     ----------
@@ -41,6 +49,7 @@ class SensitivityDisplay:
         What matplotlib's `boxplot` returns.
     points_, best_ : matplotlib artists
         All candidates, and the star on the best one.
+    spreads_, failed_ : matplotlib artists or None
     ax_, figure_ : matplotlib Axes and Figure
 
     Examples
@@ -57,18 +66,29 @@ class SensitivityDisplay:
 
     __module__ = "skautkc.plotting"
 
+    # For displays that were pickled without them.
+    spreads: list[np.ndarray] | None = None
+    n_failed: list[int] | None = None
+    best: tuple[int, int] | None = None
+
     def __init__(
         self,
         *,
         param_name: str,
-        param_values: Sequence[Any],
+        param_values: Sequence[object],
         scores: Sequence[ArrayLike],
         score_name: str = "score",
+        spreads: Sequence[ArrayLike] | None = None,
+        n_failed: Sequence[int] | None = None,
+        best: tuple[int, int] | None = None,
     ) -> None:
         self.param_name = param_name
         self.param_values = list(param_values)
         self.scores = [np.asarray(group, dtype=float) for group in scores]
         self.score_name = score_name
+        self.spreads = None if spreads is None else [np.asarray(s, dtype=float) for s in spreads]
+        self.n_failed = None if n_failed is None else list(n_failed)
+        self.best = best
 
     @classmethod
     def from_cv_results(
@@ -81,9 +101,9 @@ class SensitivityDisplay:
     ) -> Self:
         """Plot the results of a fitted search.
 
-        Candidates without the parameter are left out, and so are those that failed, with a
+        Candidates without the parameter are left out, and those that failed are marked, with a
         warning. Of a halving search only the first round is shown: later rounds have more
-        resources and only the best candidates.
+        resources and only the best candidates. The star is on the one that won the last round.
 
         Parameters
         ----------
@@ -114,39 +134,95 @@ class SensitivityDisplay:
         scores = np.asarray(cv_results[f"mean_test_{score_name}"], dtype=float)
 
         shown = np.array([param_name in candidate for candidate in candidates])
+        winners = scores
         if "iter" in cv_results:
-            shown &= np.asarray(cv_results["iter"]) == 0
+            shown, winners = _follow_halving(cv_results, param_name, shown, scores)
         failed = shown & ~np.isfinite(scores)
         if failed.sum() == shown.sum():
             raise ValueError(f"No candidate with {param_name} has a score: their fits all failed.")
         if failed.any():
-            warnings.warn(
-                f"{failed.sum()} of {shown.sum()} candidates failed, and are not in the plot.",
-                UserWarning,
-                stacklevel=2,
-            )
+            warn_user(f"{failed.sum()} of {shown.sum()} candidates failed, and have no point.")
+        scored = np.flatnonzero(shown & ~failed)
+        best_row = scored[np.lexsort([-scores[scored], -winners[scored]])[0]]
 
-        # Values may be lists, dicts or estimators, which cannot all be hashed or compared. Their
-        # text also tells 1 from 1.0, as max_features does.
-        groups: dict[str, tuple[Any, list[float]]] = {}
-        for row in np.flatnonzero(shown):
+        groups: dict[str, tuple[object, list[int]]] = {}
+        for row in np.flatnonzero(shown).tolist():
             value = candidates[row][param_name]
-            plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-            _, group = groups.setdefault(repr(plain), (value, []))
-            if not failed[row]:
-                group.append(scores[row])
-        ordered = sorted(groups.values(), key=lambda g: g[0] if _is_number(g[0]) else math.inf)
+            groups.setdefault(_identity(value), (value, []))[1].append(row)
+        ordered = sorted(groups.values(), key=lambda group: _as_number(group[0]))
+        rows = [[row for row in group if not failed[row]] for _, group in ordered]
+        spreads = cv_results.get(f"std_test_{score_name}")
         return cls(
             param_name=param_name,
             param_values=[value for value, _ in ordered],
-            scores=[group for _, group in ordered],
+            scores=[scores[group] for group in rows],
             score_name=score_name,
+            spreads=None if spreads is None else [np.asarray(spreads)[group] for group in rows],
+            n_failed=[int(failed[group].sum()) for _, group in ordered],
+            best=next((i, g.index(best_row)) for i, g in enumerate(rows) if best_row in g),
         ).plot(ax)
 
     def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw on `ax`, or in a new figure."""
         ax = mpl.axes_or_new(ax)
-        places = np.arange(len(self.scores))
+        sizes = [len(group) for group in self.scores]
+        if self._has_numeric_axis(sizes):
+            places = np.array(self.param_values, dtype=float)
+            x = places.repeat(sizes)
+            self.boxes_ = ax.bxp([], widths=[], manage_ticks=False)
+            _choose_scale(ax, places)
+        else:
+            places = np.arange(len(sizes), dtype=float)
+            # Side by side, so that equal scores do not hide each other.
+            shifts = [np.linspace(-0.25, 0.25, size + 2)[1:-1] for size in sizes]
+            x = places.repeat(sizes) + np.concatenate(shifts)
+            self._draw_boxes(ax, places)
+            self._name_values(ax, places)
+        self._draw_candidates(ax, x, sizes)
+        self.failed_ = None
+        if self.n_failed is not None and any(self.n_failed):
+            ax.margins(y=0.12)
+            at = places[np.flatnonzero(self.n_failed)]
+            style: dict[str, Any] = {"color": "0.15", "transform": ax.get_xaxis_transform()}
+            (self.failed_,) = ax.plot(at, [0.035] * len(at), "x", label="failed", **style)
+        ax.set(
+            xlabel=mpl.literal(self.param_name),
+            ylabel=mpl.literal(f"Mean cross-validated {self.score_name}"),
+        )
+        mpl.tidy(ax)
+        ax.legend(
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=4,
+            frameon=False,
+            borderaxespad=0,
+            columnspacing=1,
+            handletextpad=0.3,
+        )
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _has_numeric_axis(self, sizes: list[int]) -> bool:
+        """Whether the values are numbers that are too many, or too thinly tried, for boxes."""
+        numbers = {_as_number(value) for value in self.param_values}
+        if len(numbers) < max(len(sizes), 4) or not all(map(math.isfinite, numbers)):
+            return False
+        return len(sizes) > _MOST_NUMBERS or bool(np.median(sizes) < 2)
+
+    def _draw_candidates(self, ax: "Axes", x: np.ndarray, sizes: list[int]) -> None:
+        y = np.concatenate(self.scores)
+        self.points_ = ax.scatter(x, y, s=16, color=mpl.COLOURS[0], zorder=3, label="candidate")
+        self.spreads_ = None
+        if self.spreads is not None and (spread := np.concatenate(self.spreads)).any():
+            style: dict[str, Any] = {"color": mpl.COLOURS[0], "alpha": 0.35, "zorder": 2.5}
+            self.spreads_ = ax.vlines(x, y - spread, y + spread, label="± SD of folds", **style)
+        best = y.argmax() if self.best is None else sum(sizes[: self.best[0]]) + self.best[1]
+        label = "best" if y[best] == y.max() else "best in last round"
+        self.best_ = ax.scatter(
+            x[best], y[best], s=140, marker="*", color=mpl.COLOURS[1], zorder=4, label=label
+        )
+
+    def _draw_boxes(self, ax: "Axes", places: np.ndarray) -> None:
         self.boxes_ = ax.boxplot(
             self.scores,
             positions=places,
@@ -159,41 +235,73 @@ class SensitivityDisplay:
             capprops={"color": "0.5"},
             medianprops={"color": "0.15"},
         )
-        # Side by side, so that equal scores do not hide each other.
-        spreads = [np.linspace(-0.25, 0.25, len(group) + 2)[1:-1] for group in self.scores]
-        x = np.concatenate([place + spread for place, spread in enumerate(spreads)])
-        y = np.concatenate(self.scores)
-        self.points_ = ax.scatter(x, y, s=16, color=mpl.COLOURS[0], zorder=3, label="candidate")
-        best = y.argmax()
-        self.best_ = ax.scatter(
-            x[best], y[best], s=140, marker="*", color=mpl.COLOURS[1], zorder=4, label="best"
-        )
 
-        most_labels = _MOST_NUMBERS if all(map(_is_number, self.param_values)) else _MOST_NAMES
-        ticks = places[:: math.ceil(len(places) / most_labels)]
-        texts = _tick_labels([self.param_values[tick] for tick in ticks])
+    def _name_values(self, ax: "Axes", places: np.ndarray) -> None:
+        all_numbers = all(math.isfinite(_as_number(value)) for value in self.param_values)
+        step = math.ceil(len(places) / (_MOST_NUMBERS if all_numbers else _MOST_NAMES))
+        texts = _tick_labels(self.param_values[::step])
         font_size = mpl.pyplot().rcParams["xtick.labelsize"]
         widest = max(mpl.text_inches(text, font_size) for text in texts)
         style: dict[str, Any] = {"fontfamily": mpl.font_families(texts)}
         if 1.15 * widest * len(texts) > ax.bbox.width / ax.figure.dpi:
             style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(ticks, texts, **style)
-        ax.set(
-            xlim=(-0.6, len(places) - 0.4),
-            xlabel=mpl.literal(self.param_name),
-            ylabel=mpl.literal(f"Mean cross-validated {self.score_name}"),
-        )
-        mpl.tidy(ax)
-        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+        ax.set_xticks(places[::step], texts, **style)
+        ax.set_xlim(-0.6, len(places) - 0.4)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not math.isnan(value)
+def _follow_halving(
+    cv_results: Mapping[str, Any], param_name: str, shown: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to show, and for each row its candidate's score in the last round, or NaN."""
+    candidates, rounds = list(cv_results["params"]), np.asarray(cv_results["iter"])
+    last = np.flatnonzero(rounds == rounds.max())
+    # A parameter can be the resource, and then differs between a candidate's rounds.
+    resources = list(cv_results["n_resources"])
+    growing = {
+        name
+        for name in candidates[0]
+        if [_identity(c.get(name)) for c in candidates] == list(map(_identity, resources))
+    }
+    if param_name in growing:
+        return shown, np.where(rounds == rounds.max(), scores, np.nan)
+    keys = [
+        tuple((name, _identity(c[name])) for name in sorted(c.keys() - growing)) for c in candidates
+    ]
+    final = {keys[row]: scores[row] for row in last}
+    return shown & (rounds == 0), np.array([final.get(key, np.nan) for key in keys])
 
 
-def _tick_labels(values: list[Any]) -> list[str]:
+def _identity(value: object) -> str:
+    """Values may be lists, dicts or estimators, which cannot all be hashed or compared.
+
+    Their text also tells 1 from 1.0, as `max_features` does.
+    """
+    return repr(value.tolist() if isinstance(value, np.generic | np.ndarray) else value)
+
+
+def _choose_scale(ax: "Axes", values: np.ndarray) -> None:
+    """Logarithmic, if that spreads the values more evenly."""
+    positive = np.sort(values[values > 0])
+    if values.min() < 0 or positive[-1] < 10 * positive[0]:
+        return
+    logs = np.log(positive)
+    steps = np.arange(len(positive))
+    if np.corrcoef(steps, logs)[0, 1] > np.corrcoef(steps, positive)[0, 1]:
+        if values.min() > 0:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])))
+        # Plain numbers, as they are written in a grid.
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
+
+
+def _as_number(value: object) -> float:
+    """The value, or infinity for anything else, which therefore sorts last."""
+    return float(value) if isinstance(value, Real) and not math.isnan(value) else math.inf
+
+
+def _tick_labels(values: list[object]) -> list[str]:
     """Short labels, which keep the part in which the values differ."""
     full = [str(value) for value in values]
     short = [

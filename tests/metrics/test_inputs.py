@@ -1,3 +1,4 @@
+import datetime
 import subprocess
 import sys
 import tracemalloc
@@ -213,3 +214,48 @@ def test_columns_that_agree_with_labels_or_have_no_names_pass_quietly(columns):
 def test_a_rival_of_the_wrong_shape_is_described_as_it_was_given():
     with pytest.raises(ValueError, match=r"score_b has shape \(4,\)"):
         compare_autkc(Y, SCORES, SCORES.argmax(axis=1) + 1, k=2)
+
+
+NUMERALS = [str(number) for number in range(12)]
+LEVELS = ["low", "mid", "high"]
+NOT_IN_TEXT_ORDER = [
+    NUMERALS * 2,
+    [f"class {numeral}" for numeral in NUMERALS] * 2,
+    ["-2", "-1", "0.25", "0.5", "200", "1e3"] * 4,
+    pd.Series(pd.Categorical(LEVELS * 8, categories=LEVELS)),
+    pl.Series(LEVELS * 8, dtype=pl.Enum(LEVELS)),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("y", NOT_IN_TEXT_ORDER)
+def test_text_order_warns_unless_labels_or_the_scores_confirm_it(y):
+    labels = list(dict.fromkeys(y))
+    natural = np.eye(len(labels))[np.arange(24) % len(labels)]
+    for metric in (autkc_score, top_k_report):
+        with pytest.warns(UserWarning, match=r"text\) order.*labels=") as caught:
+            metric(y, natural, k=1)
+        assert [warning.filename for warning in caught] == [__file__]
+    assert autkc_score(y, natural, k=1, labels=labels) == 1
+    assert autkc_score(y, natural[:, np.argsort(labels)], k=1) == 1
+
+
+DAYS = np.array(["2024-01-01", "2024-01-02", "2024-01-03"], "M8[D]")
+KINDS_OF_DATES = [
+    DAYS,
+    DAYS.astype("M8[ns]"),
+    DAYS.tolist(),
+    pd.Series(DAYS),
+    pd.Series(DAYS).astype(object),
+    pl.Series(DAYS),
+]
+
+
+def test_dates_match_whatever_their_unit_or_container():
+    for y in KINDS_OF_DATES:
+        for labels in KINDS_OF_DATES[:3]:
+            assert_array_equal(true_label_rank(y, SCORES[:3], labels=labels), [1, 1, 3])
+    spans = [datetime.timedelta(days=day) for day in range(3)]
+    assert true_label_rank(spans, np.eye(3), labels=np.array(spans, "m8[ns]")).max() == 1
+    with pytest.raises(ValueError, match="same type"):
+        true_label_rank(DAYS.astype("M8[ns]").astype(int), np.eye(3), labels=DAYS.astype("M8[ns]"))

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -78,3 +80,47 @@ def test_a_multilabel_classifier_is_refused():
     model = OneVsRestClassifier(LogisticRegression()).fit(np.eye(3), np.eye(3, dtype=int))
     with pytest.raises(ValueError, match="one label per row"):
         predict_top_k(model, np.eye(3), 2)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(
+    "convert", [np.asarray, np.ndarray.tolist, pd.DataFrame, sparse.csr_matrix]
+)
+@pytest.mark.parametrize("k", [1, 3])
+def test_each_row_gets_its_best_allowed_labels_even_at_minus_infinity(echo, convert, k):
+    rng = np.random.default_rng(0)
+    X = rng.choice([-np.inf, -np.inf, 0, 1, 2], size=(95, 6))
+    allowed = rng.permuted(np.arange(6) < rng.integers(k, 7, size=(95, 1)), axis=1)
+    labels, scores = predict_top_k(echo(6), X, k, allowed=convert(allowed))
+    ranked = np.argsort(-X, kind="stable")
+    assert_array_equal(labels, [r[a[r]][:k] for r, a in zip(ranked, allowed, strict=True)])
+    assert_array_equal(scores, np.take_along_axis(X, labels, axis=1))
+
+
+@pytest.mark.parametrize(
+    "allowed", [[3, 0, 3], {0, 3}, pd.Series([0, 3], index=[5, 6]), [True, False, False, True]]
+)
+def test_one_list_serves_all_rows(echo, allowed):
+    labels, _ = predict_top_k(echo(4), [[1, 9, 8, 2], [2, 9, 8, 1]], 2, allowed=allowed)
+    assert labels.tolist() == [[3, 0], [0, 3]]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "message"),
+    [
+        ([0, 1, 7], "does not know: 7"),
+        (["0", "1"], "does not know: '0', '1'"),
+        ([1, 1], "only 1 labels for every row"),
+        ([], "only 0 labels"),
+        ([[True] * 3, [True, False, False]], "only 1 labels for row 1"),
+        ([[True] * 3], "allowed has 1 rows, but X has 2"),
+        ([[True] * 2] * 2, "each of the 3 labels"),
+        ([[0, 1, 2]] * 2, "boolean array"),
+        ([[0, 1], [0, 1, 2]], "differ in length"),
+        ("abc", "a list of labels"),
+        (pd.DataFrame(np.ones((2, 3), bool), columns=[2, 1, 0]), "another order"),
+    ],
+)
+def test_bad_allowed(echo, allowed, message):
+    with pytest.raises(ValueError, match=message):
+        predict_top_k(echo(3), np.eye(2, 3), 2, allowed=allowed)

@@ -22,7 +22,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge, RidgeClassifier
 from sklearn.metrics import accuracy_score
-from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_validate
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -32,12 +32,14 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from skautkc import AUTKCClassifier, MirrorDescentClassifier
 from skautkc.metrics import (
     autkc_score,
     make_autkc_scorer,
     make_multi_scorer,
     make_top_k_scorer,
     predict_top_k,
+    reciprocal_rank_score,
     top_k_accuracy_score,
 )
 
@@ -273,3 +275,46 @@ def test_what_cannot_be_scored(blobs):
         scorer(ridge, X, y.astype(str))
     with pytest.raises(ValueError, match="239 rows but X has 240"):
         scorer(ridge, X, y[1:])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fold_of_unseen_labels_scores_zero():
+    X, y = np.c_[[0, 0.1, 1, 1.1, 2, 2.1, 9]], [0, 0, 1, 1, 2, 2, 3]
+    grid = {"n_neighbors": [5, 1]}
+    search = GridSearchCV(
+        KNeighborsClassifier(), grid, scoring=make_autkc_scorer(1), cv=LeaveOneOut()
+    )
+    assert_allclose(search.fit(X, y).cv_results_["mean_test_score"], [0, 6 / 7])
+
+
+def test_bagging_that_lost_a_class_points_to_probabilities(blobs):
+    X, y = blobs
+    y[:3] = 6, 7, 8
+    model = BaggingClassifier(make_pipeline(RidgeClassifier()), 3, random_state=0).fit(X, y)
+    with pytest.raises(ValueError, match='response_method="predict_proba"'):
+        make_autkc_scorer()(model, X, y)
+    assert make_autkc_scorer(response_method="predict_proba")(model, X, y) > 0.8
+    labels, _ = predict_top_k(model, X, 3, response_method="predict_proba")
+    assert (labels[:, 0] == model.predict(X)).all()
+
+
+def test_dates_are_scored_in_any_unit_and_none_may_be_missing(blobs):
+    X, y = blobs[0], np.datetime64("2024-01-01") + blobs[1]
+    model, scorer = MirrorDescentClassifier(max_epochs=2).fit(X, y), make_autkc_scorer()
+    assert scorer(model, X, pd.Series(y)) == scorer(model, X, y) > 0.5
+    y[3] = np.datetime64("NaT", "D")
+    for classifier in (MirrorDescentClassifier(), AUTKCClassifier()):
+        with pytest.raises(ValueError, match=r"missing \(NaT\)"):
+            classifier.fit(X, y)
+
+
+def test_reciprocal_rank_is_a_key_on_request(echo):
+    X, y, weights = [[3, 2, 2, 0]] * 3, [0, 1, 1], [1, 2, 3]
+    options = {"average": "macro", "ties": "expected"}
+    scorer = make_multi_scorer((), (), reciprocal_rank=True, **options)
+    expected = reciprocal_rank_score(y, X, sample_weight=weights, **options)
+    assert scorer(echo(4), X, y, weights) == {"reciprocal_rank": expected}
+    assert expected == pytest.approx((1 + (1 / 2 + 1 / 3) / 2) / 2)
+    from_the_release = make_multi_scorer(2, ())
+    del from_the_release.reciprocal_rank
+    assert list(from_the_release(echo(4), X, y)) == ["autkc_2"]

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import matplotlib.pyplot as plt
@@ -31,7 +30,9 @@ def test_curve_and_band_are_those_of_the_metrics(render):
         interval = autkc_interval(Y, scores, k=k, k_min=k, **OPTIONS, **BAND)
         assert (display.low[k - 1], display.high[k - 1]) == (interval.low, interval.high)
     assert set(display.band_.get_paths()[0].vertices[:, 1]) == {*display.low, *display.high}
-    assert f"AUTKC@4 = {autkc_score(Y, scores, k=4, **OPTIONS):.4f}" in render(display.figure_)
+    assert f"macro AUTKC@4 = {autkc_score(Y, scores, k=4, **OPTIONS):.4f}" in render(
+        display.figure_
+    )
 
 
 def test_gain_over_a_baseline_is_the_paired_comparison(render):
@@ -40,7 +41,7 @@ def test_gain_over_a_baseline_is_the_paired_comparison(render):
         gain = compare_autkc(Y, A, B, k=k, k_min=k, **OPTIONS, **BAND)
         shown = display.curve[i], display.low[i], display.high[i]
         assert_allclose(shown, (gain.estimate, gain.low, gain.high))
-    assert "Gain in top-k accuracy" in render(display.figure_)
+    assert {"Gain in top-k accuracy", "over the baseline"} <= set(render(display.figure_))
     assert display.ax_.get_ylim()[0] < 0
 
 
@@ -52,7 +53,9 @@ def test_estimators_need_not_know_the_same_classes(blobs, render):
         display = TopKCurveDisplay.from_estimator(model, X, y, baseline=tree, k=None)
     tree_curve = [5 / 6] * 6
     assert_allclose(display.curve, top_k_curve(y, model.decision_function(X)) - tree_curve)
-    assert any(text.startswith("LogisticRegression (") for text in render(display.figure_))
+    name, baseline = render(display.figure_)[-2:]
+    assert name.startswith("LogisticRegression (AUTKC@6 ")
+    assert baseline == "over DecisionTreeClassifier"
 
 
 def test_models_share_axes_in_their_own_colours_and_names(render, awkward_names):
@@ -98,15 +101,10 @@ def test_bad_input_leaves_no_figure(options, message):
     assert not plt.get_fignums()
 
 
-def test_missing_matplotlib_names_the_extra():
-    program = """
-import sys
-sys.modules["matplotlib"] = None
-from skautkc.plotting import TopKCurveDisplay
-TopKCurveDisplay(curve=[0.5, 1]).plot()
-"""
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "'plot' extra" in result.stderr.splitlines()[-1]
+def test_missing_matplotlib_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match="'plot' extra"):
+        TopKCurveDisplay(curve=[0.5, 1]).plot()
 
 
 @pytest.mark.parametrize(

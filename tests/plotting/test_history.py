@@ -39,7 +39,7 @@ def test_each_phase_has_its_own_scale_and_the_switch_is_marked(render):
     [
         (history(0, 1, validated=False), {"train_loss", "lr"}, None),
         (history(0, 300), {"train_loss", "valid_autkc", "lr"}, None),
-        (history(3, 0, validated=False), {"warmup_loss", "lr"}, 3),
+        (history(3, 0, validated=False), {"warmup_loss", "lr"}, None),
     ],
 )
 def test_only_what_happened_is_drawn(render, rows, panels, warmup_end):
@@ -65,7 +65,8 @@ def test_history_is_found_inside_a_search_over_a_pipeline(blobs, render):
     rows = search.best_estimator_[-1].history_
     assert display.train_loss.tolist() == [row["train_loss"] for row in rows]
     assert display.warmup_end == 1
-    assert "Validation" in render(display.figure_)
+    restored = f"restored epoch {search.best_estimator_[-1].best_epoch_}"
+    assert {"Validation", restored} <= set(render(display.figure_))
 
 
 def test_bad_input(blobs):
@@ -87,3 +88,15 @@ def test_a_second_history_needs_its_own_subplot():
     display = HistoryDisplay(history=history(1, 2)).plot()
     with pytest.raises(ValueError, match="ax must be empty"):
         display.plot(display.ax_)
+
+
+@pytest.mark.parametrize("best_epoch", [1, 5, 20])
+def test_a_steady_loss_looks_flat_and_the_restored_epoch_is_marked(render, best_epoch):
+    rows = [row | {"train_loss": 0.288 + row["epoch"] / 4000} for row in history(5, 15)]
+    display = HistoryDisplay(history=rows, best_epoch=best_epoch).plot()
+    assert f"restored epoch {best_epoch}" in render(display.figure_)
+    assert list(display.axes_["valid_autkc"].lines[-1].get_xdata()) == [best_epoch] * 2
+    for name in ("warmup_loss", "train_loss"):
+        low, high = display.axes_[name].get_ylim()
+        assert low == 0
+        assert 0.293 < high < 0.35

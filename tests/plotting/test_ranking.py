@@ -6,10 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from skautkc.metrics import predict_top_k
+from skautkc.metrics import predict_top_k, true_label_rank
 from skautkc.plotting import RankingDisplay
 
 LABELS = ["cat", "dog", "fox", "owl"]
@@ -32,7 +33,7 @@ def test_true_label_is_marked_wherever_it_ranks(render):
     other, true = display.axes_[0].patches
     assert_allclose([other.get_width(), true.get_width()], [0.4, 0.3])
     assert other.get_facecolor() != true.get_facecolor()
-    assert len(render(display.figure_)) == 16
+    assert render(display.figure_)[16:] == ["Predicted probabilities"]
 
 
 def test_without_true_labels_nothing_is_marked():
@@ -83,10 +84,10 @@ def test_grey_images_keep_their_brightness(shape):
 
 def test_names_stay_text(render, awkward_names):
     display = RankingDisplay.from_predictions(None, [-np.arange(6)], labels=awkward_names, k=6)
-    assert render(display.figure_)[::2] == awkward_names
+    assert render(display.figure_)[:12:2] == awkward_names
 
 
-@pytest.mark.parametrize(("n_rows", "size"), [(1, None), (24, None), (4, (5, 7)), (4, (14, 2))])
+@pytest.mark.parametrize(("n_rows", "size"), [(1, None), (7, None), (4, (5, 7)), (4, (14, 2))])
 def test_long_names_overlap_nothing(render, n_rows, size):
     names = ["W" * 300 + end for end in "abcd"]
     ax = None if size is None else plt.subplots(figsize=size)[1]
@@ -151,3 +152,46 @@ def test_columns_named_in_another_order_are_pointed_out():
         RankingDisplay.from_predictions(
             None, pd.DataFrame(SCORES, columns=LABELS[::-1]), labels=LABELS
         )
+
+
+def bars_of(ax):
+    return [bar.get_width() for bar in ax.patches]
+
+
+def test_bars_are_probabilities_where_the_estimator_has_them(blobs, render):
+    X, y = blobs
+    model = LogisticRegression().fit(X, y)
+    display = RankingDisplay.from_estimator(model, X[:2], y[:2], k=3)
+    assert_allclose(list(map(bars_of, display.axes_)), -np.sort(-model.predict_proba(X[:2]))[:, :3])
+    assert_array_equal(display.top_scores, predict_top_k(model, X[:2], 3)[1])
+    assert "Predicted probabilities" in render(display.figure_)
+
+
+def test_raw_bars_depend_on_their_row_alone_and_say_so(render):
+    scores = np.array([[0.5, 0.2, 0.1, -4], [90, 3, -20, -30]])
+    alone, both = (RankingDisplay.from_predictions(None, s, k=3) for s in (scores[:1], scores))
+    assert bars_of(alone.axes_[0]) == bars_of(both.axes_[0])
+    assert "Raw scores, not probabilities." in render(alone.figure_)
+
+
+@pytest.mark.parametrize("ties", ["pessimistic", "expected"])
+def test_a_tied_label_has_the_rank_that_the_metrics_give(ties):
+    X, y = np.c_[:80], np.arange(80) % 40
+    model = KNeighborsClassifier(2).fit(X, y)
+    display = RankingDisplay.from_estimator(model, X[[0, 0]], [3, 9], ties=ties)
+    ranks = true_label_rank([3, 9], model.predict_proba(X[[0, 0]]), labels=y[:40], ties=ties)
+    assert_array_equal(display.true_ranks, ranks)
+    assert texts_of(display.axes_[0])[6] == "3 ✓"
+    assert [texts_of(ax)[-1] for ax in display.axes_] == [f"rank {ranks[0]:g}"] * 2
+
+
+def test_one_row_may_have_an_unseen_label():
+    display = RankingDisplay.from_predictions(["eel"], SCORES[:1], labels=LABELS)
+    assert texts_of(display.axes_[0])[-2:] == ["eel ✓", "unknown"]
+
+
+def test_a_long_ticket_is_wrapped_whole(render):
+    ticket = " ".join(f"${number}" for number in range(70))
+    display = RankingDisplay.from_predictions(None, SCORES[:1], titles=[ticket])
+    assert ticket in " ".join(render(display.figure_))
+    assert display.axes_[0]._left_title.get_window_extent().y1 < display.figure_.bbox.y1

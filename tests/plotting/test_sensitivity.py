@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -37,11 +37,34 @@ def test_a_box_for_each_value_and_a_point_for_each_candidate(blobs, render, conv
         SensitivityDisplay.from_cv_results(table, "n_neighbors")
 
 
-def test_halving_shows_only_the_round_with_every_candidate(blobs):
-    search = HalvingGridSearchCV(KNeighborsClassifier(), GRID, cv=2, random_state=0).fit(*blobs)
-    assert search.n_iterations_ > 1
-    display = SensitivityDisplay.from_cv_results(search.cv_results_, "p")
+@pytest.mark.parametrize("resource", ["n_samples", "leaf_size"])
+def test_halving_shows_the_first_round_with_the_star_on_its_winner(blobs, resource):
+    search = HalvingGridSearchCV(
+        KNeighborsClassifier(), GRID, cv=2, resource=resource, max_resources=200, random_state=0
+    ).fit(*blobs)
+    table, first = search.cv_results_, search.cv_results_["iter"] == 0
+    winner = {name: search.best_params_[name] for name in GRID}
+    is_winner = [winner.items() <= candidate.items() for candidate in table["params"]]
+    table["mean_test_score"][first & is_winner] = 0.125
+    display = SensitivityDisplay.from_cv_results(table, "p")
     assert [len(group) for group in display.scores] == [3, 3]
+    x, y = display.best_.get_offsets()[0]
+    assert (display.param_values[round(x)], y) == (winner["p"], 0.125)
+
+
+def test_the_star_is_on_the_first_of_equal_candidates_as_in_the_search():
+    display = SensitivityDisplay.from_cv_results(results([9, 1], [0.5, 0.5]), "k")
+    assert display.best_.get_offsets()[0, 0] == 1
+
+
+def test_the_view_holds_the_spread_of_the_folds(render):
+    table = results([1, 2], [0.900, 0.904]) | {"std_test_score": [0.02, 0.01]}
+    display = SensitivityDisplay.from_cv_results(table, "k")
+    assert "± SD of folds" in render(display.figure_)
+    assert_allclose(
+        np.array(display.spreads_.get_segments())[..., 1], [[0.88, 0.92], [0.894, 0.914]]
+    )
+    assert np.ptp(display.ax_.get_ylim()) > 0.04
 
 
 def test_values_of_any_kind(render):
@@ -57,11 +80,19 @@ def test_names_stay_text(render, awkward_names):
     assert render(display.figure_)[:6] == awkward_names
 
 
-@pytest.mark.parametrize("n_values", [7, 16, 100])
-def test_values_of_a_random_search_do_not_overlap(render, n_values):
-    values = np.random.default_rng(0).lognormal(-7, size=n_values).tolist()
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [
+        (np.random.default_rng(0).lognormal(-7, 2, size=7), "log"),
+        (np.random.default_rng(0).random(100), "linear"),
+        ([0, 1e-4, 1e-3, 1e-2, 0.1], "symlog"),
+    ],
+)
+def test_values_of_a_random_search_get_a_numeric_axis(render, values, scale):
     display = SensitivityDisplay.from_cv_results(results(values), "k")
-    assert render(display.figure_)[0] == f"{min(values):.4g}"
+    assert_array_equal(display.points_.get_offsets()[:, 0], sorted(values))
+    assert display.ax_.get_xscale() == scale
+    assert render(display.figure_).index("k") >= 2
 
 
 @pytest.mark.parametrize(("letter", "rotation"), [("i", 0), ("W", 45)])
@@ -71,13 +102,14 @@ def test_labels_slant_only_if_they_would_not_fit(render, letter, rotation):
     assert display.ax_.get_xticklabels()[0].get_rotation() == rotation
 
 
-def test_candidates_that_failed_or_lack_the_parameter_are_left_out(render):
+def test_candidates_that_failed_are_marked_and_those_without_the_parameter_left_out(render):
     table = results([1, 1, 2, 3], [0.5, np.nan, np.nan, 0.9])
     table["params"][3] = {"loss": "cross_entropy"}
     with pytest.warns(UserWarning, match="2 of 3 candidates failed"):
         display = SensitivityDisplay.from_cv_results(table, "k")
     assert [group.tolist() for group in display.scores] == [[0.5], []]
     assert render(display.figure_)[:3] == ["1", "2", "k"]
+    assert display.failed_.get_xdata().tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
