@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_format_version(version: int) -> None:
@@ -26,6 +26,13 @@ class VersionedState(BaseEstimator):
     SciPy CSR arrays, and lists, tuples and dicts of these, so that no private class and no
     device is needed to read it. Attribute names, private ones too, are part of the format.
     """
+
+    def _params_of_format(self, version: int) -> dict[str, object]:
+        """For parameters added since then, the values that keep the old behaviour.
+
+        One that is not listed takes its default.
+        """
+        return {}
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Replace live objects, such as torch modules, by plain data."""
@@ -46,10 +53,10 @@ class VersionedState(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format_version(state["format_version"])
-        # A parameter added since the state was written takes its default, which therefore has
-        # to mean the behaviour from before it existed.
         signature = inspect.signature(type(self)).parameters
         defaults = {name: p.default for name, p in signature.items() if p.default is not p.empty}
+        added = self._params_of_format(state["format_version"])
+        defaults |= {name: value for name, value in added.items() if name in defaults}
         self.__dict__.update(defaults | state["params"])
         self.__dict__.update(self._import_attributes(dict(state["attributes"])))
 

@@ -1,6 +1,7 @@
 """One run of training, from a starting state to an end state."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from torch import nn
 
@@ -25,14 +26,15 @@ def train(
 ) -> tuple[RunState, Net]:
     """Train the module in place. What a checkpoint holds goes before `start`."""
     if checkpoint is not None:
-        start = checkpoint.resume() or start
         callbacks = [*callbacks, checkpoint]  # last, so that it stores what the others did
     net = Net(module, plan, make_source, list(callbacks)).initialize()
-    if start is not None:
-        net.restore(start)
-    if start is not None and start.finished:
-        return start, net
-    net.train(rows, valid)
+    with checkpoint.resumed(plan.n_warmup_epochs) if checkpoint else nullcontext() as stored:
+        start = stored or start
+        if start is not None:
+            net.restore(start)
+        if start is not None and start.finished:
+            return start, net
+        net.train(rows, valid)
     state = net.run_state()
     if checkpoint is not None:
         checkpoint.finish(state)

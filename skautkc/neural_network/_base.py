@@ -26,10 +26,10 @@ from skautkc._training.net import Net
 from skautkc._training.run_state import HistoryRow, RunState
 from skautkc._training.scoring import map_scores
 from skautkc._validation import as_array, check_flag
-from skautkc.neural_network._checkpointing import changed_params, checkpoint_folder
+from skautkc.neural_network._checkpointing import FitFiles, Identity
 from skautkc.neural_network._design import Design, NetworkSpec, Reader
-from skautkc.neural_network._format_one.names import checkpoint_name
-from skautkc.neural_network._job import Examples, Model
+from skautkc.neural_network._format_one.checkpoints import ADDED_PARAMS, find_checkpoint
+from skautkc.neural_network._job import Examples, Job, Model
 from skautkc.neural_network._nested_params import NestedParams
 from skautkc.neural_network._params import TrainingParams
 from skautkc.neural_network._planning import make_plan
@@ -84,13 +84,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         params, examples = self._training_params(), Examples(X, y, sample_weight, X_val, y_val)
         previous = self._model() if check_flag(self.warm_start, "warm_start") else None
         with self._training():
-            job = prepare_fit(self._design(), params, examples, previous, params.draw_seed())
-            checkpoint = None
-            if params.checkpoint_dir is not None:
-                folder = checkpoint_folder(params)
-                changed = changed_params(type(self), self.get_params(deep=False))
-                checkpoint = Checkpoint(folder / checkpoint_name(job, type(self), changed))
-            self._adopt(run_job(job, checkpoint))
+            self._adopt(run_job(*self._begin(params, examples, previous)))
         return self
 
     def partial_fit(
@@ -178,6 +172,14 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     def _design(self) -> Design:
         raise NotImplementedError
 
+    def _format_one_design(self) -> Design:
+        """The design that a fit had when its checkpoint was of format 1."""
+        return self._design()
+
+    def _length_chooser(self, job: Job) -> Callable[[Job], int] | None:
+        """What learns the job's number of epochs from its data, if anything should."""
+        return None
+
     def _reader(self) -> Reader:
         """The one that `fit` learnt."""
         raise NotImplementedError
@@ -193,6 +195,21 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
             explain_out_of_memory(self._size_settings),
         ):
             yield
+
+    def _begin(
+        self, params: TrainingParams, examples: Examples, previous: Model | None
+    ) -> tuple[Job, Checkpoint | None]:
+        """The job of a fit, and its checkpoint if it has one."""
+        identity, seed = Identity(type(self), self.get_params(deep=False)), params.draw_seed()
+        if params.checkpoint_dir is not None:
+            design = self._format_one_design()
+            if old := find_checkpoint(identity, design, params, examples, previous, seed):
+                return old
+        job = prepare_fit(self._design(), params, examples, previous, seed)
+        choose_length = self._length_chooser(job)
+        if params.checkpoint_dir is not None:
+            return FitFiles(identity, job).open(choose_length)
+        return job.lasting(choose_length(job)) if choose_length else job, None
 
     def _model(self) -> Model | None:
         """The fitted state, if there is one."""
@@ -250,6 +267,9 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
                 precision=resolve_precision(self.precision, device),
             )
 
+    def _params_of_format(self, version: int) -> dict[str, object]:
+        return ADDED_PARAMS if version == 1 else {}
+
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         attributes.pop("_net", None)
         if attributes.get("_stream") is not None:
@@ -259,4 +279,6 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if attributes.get("_stream") is not None:
             attributes["_stream"] = Stream.from_state(attributes["_stream"])
+        if "_weights" in attributes:
+            attributes.setdefault("cross_entropy_weight_", 0.0)  # format 1 had none
         return super()._import_attributes(attributes)

@@ -1,7 +1,7 @@
 """What a fit needs to know about a kind of input, such as rows of features or images."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from skautkc.neural_network._settings import Suggestion
 
 
 class NetworkSpec(ModuleSpec, Protocol):
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self: ...
+
     def attributes(self) -> dict[str, object]:
         """The fitted attributes that show what its "auto" parameters came to."""
 

@@ -15,8 +15,12 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
     cross_entropy_epochs : int, float or "auto", default="auto"
         The warm-up: how many of the first epochs use cross-entropy. A float below 1 is a share
         of `max_epochs`, rounded down.
+    cross_entropy_weight : float or "auto", default="auto"
+        How much cross-entropy is added to the loss after the warm-up, as in `MixedLoss`. Without
+        any, a bounded loss never brings back a class that has dropped out. "auto" is 0 if you
+        set `cross_entropy_epochs`, which is the paper's recipe.
     label_smoothing : float or "auto", default="auto"
-        For the warm-up, and for ``loss="cross_entropy"``.
+        For all cross-entropy: the warm-up, the added share, and ``loss="cross_entropy"``.
     max_epochs, batch_size : int or "auto", default="auto"
     optimizer : {"adamw", "sgd"} or a torch.optim class, default="adamw"
         "sgd" has Nesterov momentum of 0.9.
@@ -55,7 +59,8 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
         Train through `torch.compile`, which pays off only in long fits.
     checkpoint_dir : path, default=None
         A folder to store the fit in after each epoch. The same fit of the same data resumes from
-        there, or is skipped if it had finished. Many fits can share one folder.
+        there, or is skipped if it had finished. Many fits can share one folder, and those that
+        differ only after the warm-up then compute it once.
     checkpoint_tag : str, default=None
         Required with `checkpoint_dir` when a parameter holds your own code. Change it when you
         change that code.

@@ -76,6 +76,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         k: int | str = "auto",
         loss_params: Options | None = None,
         cross_entropy_epochs: float | str = "auto",
+        cross_entropy_weight: float | str = "auto",
         label_smoothing: float | str = "auto",
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
@@ -110,6 +111,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         self.k = k
         self.loss_params = loss_params
         self.cross_entropy_epochs = cross_entropy_epochs
+        self.cross_entropy_weight = cross_entropy_weight
         self.label_smoothing = label_smoothing
         self.max_epochs = max_epochs
         self.batch_size = batch_size

@@ -1,9 +1,10 @@
 """The values that pass from an estimator's call, through a run, back to the estimator."""
 
-from dataclasses import dataclass, field
-from typing import Generic
+from dataclasses import dataclass, field, replace
+from typing import Generic, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
@@ -12,7 +13,7 @@ from skautkc._training.run_state import HistoryRow, RunState
 from skautkc._training.tensors import weights_of
 from skautkc.neural_network._design import Design, Inputs, Raw, Reader, Spec
 from skautkc.neural_network._params import TrainingParams
-from skautkc.neural_network._settings import Settings
+from skautkc.neural_network._settings import Settings, Suggestion, resolve_settings
 from skautkc.neural_network._stream import Stream
 
 
@@ -44,6 +45,17 @@ class Model(Generic[Inputs, Spec]):
         return RunState(weights_of(self.module))
 
 
+@dataclass(frozen=True)
+class Part(Generic[Inputs]):
+    """The training or the validation rows, before they are on a device."""
+
+    inputs: Inputs
+    positions: np.ndarray
+    codes: np.ndarray
+    """As in `Rows`, there is a code and a weight for every row of the inputs."""
+    weights: np.ndarray | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job(Generic[Raw, Inputs, Spec]):
     """One run of training, with its data read and every "auto" settled."""
@@ -53,12 +65,37 @@ class Job(Generic[Raw, Inputs, Spec]):
     reader: Reader[Inputs]
     classes: np.ndarray
     spec: Spec
+    suggested: Suggestion
     settings: Settings
     seed: int
-    train: Rows
-    valid: Rows | None = None
+    train: Part[Inputs]
+    valid: Part[Inputs] | None = None
     hold_out_seed: int | None = None
     earlier_epochs: list[HistoryRow] = field(default_factory=list)
     start: RunState | None = None
     stream: Stream | None = None
     """Set for a call of `partial_fit`."""
+
+    def lasting(self, max_epochs: int) -> Self:
+        """The same job, if "auto" meant this many epochs."""
+        suggested = replace(self.suggested, max_epochs=max_epochs)
+        settings = resolve_settings(self.params, suggested, is_warm=self.start is not None)
+        return replace(self, suggested=suggested, settings=settings)
+
+    def rows(self, device: torch.device) -> tuple[Rows, Rows | None]:
+        """The training and the validation rows, ready to be read on the device."""
+        make_source = self.design.source_factory(self.spec, device, reused=self.stream is None)
+        train, valid, source = self.train, self.valid, make_source(self.train.inputs)
+        rows = Rows(source, train.positions, train.codes, train.weights)
+        if valid is None:
+            return rows, None
+        source = source if valid.inputs is train.inputs else make_source(valid.inputs)
+        return rows, Rows(source, valid.positions, valid.codes, valid.weights)
+
+    def contents(self) -> list[object]:
+        """What a checkpoint's name must cover of the data."""
+        return [
+            (self.design.contents_of(part.inputs), part.positions, part.codes, part.weights)
+            for part in (self.train, self.valid)
+            if part is not None
+        ]

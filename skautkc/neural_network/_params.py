@@ -26,6 +26,7 @@ class TrainingParams:
     k: int | str
     loss_params: Options | None
     cross_entropy_epochs: float | str
+    cross_entropy_weight: float | str
     label_smoothing: float | str
     max_epochs: int | str
     batch_size: int | str

@@ -9,7 +9,7 @@ from skautkc._devices import resolve_device, resolve_precision
 from skautkc._training.plan import Plan
 from skautkc._training.schedules import make_schedule
 from skautkc._validation import check_choice, check_count, check_flag, is_auto
-from skautkc.losses import LOSS_NAMES, CrossEntropyLoss, NoisedTopKHingeLoss, make_loss
+from skautkc.losses import LOSS_NAMES, CrossEntropyLoss, MixedLoss, NoisedTopKHingeLoss, make_loss
 from skautkc.neural_network._design import Design, Inputs, Raw, Spec
 from skautkc.neural_network._nested_params import checked_options
 from skautkc.neural_network._optimizers import optimizer_factory
@@ -57,6 +57,11 @@ def make_plan(
 
 
 def _make_criterion(params: TrainingParams, settings: Settings) -> nn.Module:
+    loss, weight = _chosen_loss(params, settings), settings.cross_entropy_weight
+    return MixedLoss(loss, weight, label_smoothing=settings.label_smoothing) if weight else loss
+
+
+def _chosen_loss(params: TrainingParams, settings: Settings) -> nn.Module:
     loss, options = params.loss, checked_options(params.loss_params, "loss")
     if not isinstance(loss, nn.Module):
         name = check_choice(loss, "loss, unless an instance of a torch criterion,", LOSS_NAMES)

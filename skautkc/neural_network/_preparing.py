@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skautkc._devices import resolve_device
-from skautkc._training.rows import Rows
 from skautkc._training.tensors import weights_of
 from skautkc._validation import (
     check_flag,
@@ -19,7 +17,7 @@ from skautkc._validation import (
 )
 from skautkc._warn import warn_user
 from skautkc.neural_network._design import Design, Inputs, Raw, Reader, Sample, Spec
-from skautkc.neural_network._job import Examples, Job, Model
+from skautkc.neural_network._job import Examples, Job, Model, Part
 from skautkc.neural_network._optimizers import optimizer_class, optimizer_name
 from skautkc.neural_network._params import TrainingParams
 from skautkc.neural_network._settings import resolve_settings
@@ -55,26 +53,25 @@ def prepare_fit(
     sample = Sample(inputs, train.positions, len(classes), len(codes), seed)
     spec = design.choose_network(sample, previous.spec if previous else None)
 
-    make_source = design.source_factory(spec, resolve_device(params.device), reused=True)
-    source, valid = make_source(inputs), None
+    valid = None
     if held_out is not None:
-        valid = Rows(source, held_out.positions, codes, held_out.weights)
+        valid = Part(inputs, held_out.positions, codes, held_out.weights)
     elif examples.X_val is not None:
         valid_inputs = reader.read(examples.X_val)
         valid_codes = _validation_codes(examples.y_val, design.count_rows(valid_inputs), classes)
-        valid = Rows(make_source(valid_inputs), np.arange(len(valid_codes)), valid_codes)
+        valid = Part(valid_inputs, np.arange(len(valid_codes)), valid_codes)
 
     suggested = design.suggest(spec, len(train.positions), optimizer_name(params.optimizer))
-    settings = resolve_settings(params, suggested)
     return Job(
         design=design,
         params=params,
         reader=reader,
         classes=classes,
         spec=spec,
-        settings=settings if previous is None else replace(settings, cross_entropy_epochs=0),
+        suggested=suggested,
+        settings=resolve_settings(params, suggested, is_warm=previous is not None),
         seed=seed,
-        train=Rows(source, train.positions, codes, train.weights),
+        train=Part(inputs, train.positions, codes, train.weights),
         valid=valid,
         hold_out_seed=hold_out_seed,
         earlier_epochs=previous.history if previous else [],
@@ -106,7 +103,6 @@ def prepare_partial_fit(
             f"The first call fixes the standardisation, and has only {len(codes)} rows. Start "
             "with more, or scale the features yourself and set standardize=False."
         )
-    source = design.source_factory(spec, resolve_device(params.device), reused=False)(inputs)
 
     optimizer = optimizer_name(params.optimizer)
     suggested = replace(
@@ -121,9 +117,10 @@ def prepare_partial_fit(
         reader=reader,
         classes=classes,
         spec=spec,
+        suggested=suggested,
         settings=resolve_settings(params, suggested),
         seed=seed,
-        train=Rows(source, positions, codes, None if (weights == 1).all() else weights),
+        train=Part(inputs, positions, codes, None if (weights == 1).all() else weights),
         earlier_epochs=previous.history if previous else [],
         start=stream.start(weights_of(previous.module), kind) if previous else None,
         stream=stream,

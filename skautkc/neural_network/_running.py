@@ -62,12 +62,13 @@ def run_job(
     if job.stream is None:
         warn_if_all_warmup(job.settings)
     plan = plan_job(job)
-    module = starting_module(job, plan)
+    rows, valid = job.rows(plan.device)
+    module = starting_module(job, plan, rows)
     end, net = train(
         module,
         plan,
-        job.train,
-        job.valid,
+        rows,
+        valid,
         job.start,
         make_source=job.design.source_factory(job.spec, plan.device, reused=False),
         callbacks=_make_callbacks(job, plan, module),
@@ -111,4 +112,4 @@ def _make_callbacks(
             is_stream=job.stream is not None,
         ),
     )
-    return [*callbacks, Progress(len(job.train))] if job.params.verbose else callbacks
+    return [*callbacks, Progress(len(job.train.positions))] if job.params.verbose else callbacks

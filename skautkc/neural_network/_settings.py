@@ -6,7 +6,7 @@ from numbers import Integral
 
 from skautkc._validation import check_count, check_number, is_auto
 from skautkc._warn import warn_user
-from skautkc.neural_network._optimizers import optimizer_name, own_defaults
+from skautkc.neural_network._optimizers import optimizer_class, optimizer_name, own_defaults
 from skautkc.neural_network._params import TrainingParams
 
 
@@ -20,6 +20,7 @@ class Suggestion:
     weight_decay: float
     label_smoothing: float
     cross_entropy_epochs: float
+    cross_entropy_weight: float = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,15 +35,29 @@ class Settings(Suggestion):
         return asdict(self)
 
 
-def resolve_settings(params: TrainingParams, suggested: Suggestion) -> Settings:
-    if not isinstance(params.optimizer, str) and optimizer_name(params.optimizer) is None:
-        lr, weight_decay = own_defaults(params.optimizer, needs_lr=is_auto(params.lr))
+def resolve_settings(
+    params: TrainingParams, suggested: Suggestion, *, is_warm: bool = False
+) -> Settings:
+    """`is_warm`: the run starts from trained weights, and so has no warm-up."""
+    if optimizer_name(params.optimizer) is None:
+        lr, weight_decay = own_defaults(
+            optimizer_class(params.optimizer), needs_lr=is_auto(params.lr)
+        )
         suggested = replace(suggested, lr=lr, weight_decay=weight_decay)
+    if not is_auto(params.cross_entropy_epochs):
+        suggested = replace(suggested, cross_entropy_weight=0.0)
+    elif isinstance(params.loss, str) and params.loss == "smooth_top_k_hinge":
+        # It pulls as hard on rows that are right as on wrong ones, and drowns a smaller share.
+        suggested = replace(suggested, cross_entropy_weight=1.0)
+    if params.early_stopping:
+        suggested = _with_room_to_stop(suggested, params.n_iter_no_change)
     given = {field.name: getattr(params, field.name) for field in fields(Suggestion)}
     chosen = replace(suggested, **{n: value for n, value in given.items() if not is_auto(value)})
     max_epochs = check_count(chosen.max_epochs, "max_epochs")
     warmup = _count_warmup(chosen.cross_entropy_epochs, max_epochs)
     is_named = isinstance(params.loss, str)
+    is_cross_entropy = is_named and params.loss == "cross_entropy"
+    weight = check_number(chosen.cross_entropy_weight, "cross_entropy_weight", at_least=0)
     k = check_count(5 if is_auto(params.k) else params.k, "k")
     return Settings(
         max_epochs=max_epochs,
@@ -52,8 +67,17 @@ def resolve_settings(params: TrainingParams, suggested: Suggestion) -> Settings:
         label_smoothing=check_number(
             chosen.label_smoothing, "label_smoothing", at_least=0, below=1
         ),
-        cross_entropy_epochs=0 if is_named and params.loss == "cross_entropy" else warmup,
+        cross_entropy_epochs=0 if is_cross_entropy or is_warm else warmup,
+        cross_entropy_weight=0.0 if is_cross_entropy else weight,
         k=k if is_named else None,
+    )
+
+
+def _with_room_to_stop(suggested: Suggestion, patience: int) -> Suggestion:
+    """Patience starts after the warm-up, so that must be short and the run long enough."""
+    needed = min(2 * check_count(patience, "n_iter_no_change") + 2, 100)
+    return replace(
+        suggested, max_epochs=max(suggested.max_epochs, needed), cross_entropy_epochs=0.1
     )
 
 

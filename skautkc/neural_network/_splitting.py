@@ -11,7 +11,7 @@ from skautkc.neural_network._params import TrainingParams
 
 
 @dataclass(frozen=True)
-class Part:
+class Selection:
     """Some rows of X."""
 
     positions: np.ndarray
@@ -19,7 +19,7 @@ class Part:
     """One for every row of X, with a mean of 1 over this part."""
 
     @classmethod
-    def weighted(cls, positions: np.ndarray, weights: np.ndarray | None) -> "Part":
+    def weighted(cls, positions: np.ndarray, weights: np.ndarray | None) -> "Selection":
         return cls(positions, None if weights is None else weights / weights[positions].mean())
 
 
@@ -29,13 +29,13 @@ def split(
     codes: np.ndarray,
     sample_weight: ArrayLike | None,
     hold_out_seed: int | None,
-) -> tuple[Part, Part | None]:
+) -> tuple[Selection, Selection | None]:
     """The training rows and, given a seed, the held-out rows. A row of weight 0 is in neither."""
     fraction = check_number(params.validation_fraction, "validation_fraction", above=0, below=1)
     weights = training_weights(codes, classes, sample_weight, params.class_weight)
     positions = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
     if hold_out_seed is None:
-        return Part.weighted(positions, weights), None
+        return Selection.weighted(positions, weights), None
     positions, held_out = hold_out(positions, codes, fraction, hold_out_seed)
     row_weights = check_sample_weight(sample_weight, len(codes))
-    return Part.weighted(positions, weights), Part.weighted(held_out, row_weights)
+    return Selection.weighted(positions, weights), Selection.weighted(held_out, row_weights)

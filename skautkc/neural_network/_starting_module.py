@@ -14,18 +14,16 @@ from skautkc.neural_network._design import Inputs, Raw, Spec
 from skautkc.neural_network._job import Job
 
 
-def starting_module(job: Job[Raw, Inputs, Spec], plan: Plan) -> nn.Module:
+def starting_module(job: Job[Raw, Inputs, Spec], plan: Plan, train: Rows) -> nn.Module:
     """Always a new module, so that a failed fit leaves the old one untouched."""
     is_foreign = plan.uses_global_generator
     with seeded_global_generator(plan.seed, plan.device) if is_foreign else nullcontext():
         if job.start is None:
-            module = job.design.first_module(job.spec, job.train)
+            module = job.design.first_module(job.spec, train)
         else:
             module = rebuild_module(job.spec)  # the run loads its weights
         if is_foreign:
-            _check_module(
-                fit_to_device(module, plan.device).to(plan.device), job.train, plan.n_classes
-            )
+            _check_module(fit_to_device(module, plan.device).to(plan.device), train, plan.n_classes)
     return module
 
 

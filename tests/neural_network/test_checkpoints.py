@@ -4,11 +4,13 @@ import pickle
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from joblib import Parallel, delayed
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -53,7 +55,7 @@ def test_a_fit_resumes_exactly_from_every_epoch(small, blobs, tmp_path, epochs, 
             fill_disk(patch, n_writes)
             with pytest.raises(OSError, match="Cannot write the checkpoint: No space left"):
                 model.set_params(checkpoint_dir=folder).fit(*blobs)
-        assert len(list(folder.iterdir())) == min(n_writes, 1)
+        assert not list(folder.rglob("*.tmp"))
         epochs.clear()
         assert_same_fit(model.fit(*blobs), whole, blobs[0])
         assert epochs == list(range(n_writes + 1, whole.n_iter_ + 1))
@@ -64,7 +66,7 @@ import os, pickle, signal, sys
 
 def fsync(descriptor, writes=[]):
     writes.append(descriptor)
-    if len(writes) == 4:
+    if len(writes) == 3:
         os.ftruncate(descriptor, 500)
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -74,13 +76,13 @@ model.fit(X, y)
 """
 
 
-def test_sigkill_in_the_middle_of_a_write(small, blobs, tmp_path, epochs):
+def test_sigkill_in_the_middle_of_a_shared_warm_up_blocks_nobody(small, blobs, tmp_path, epochs):
     model = small(checkpoint_dir=tmp_path, random_state=None, dropout=0.2)
     job = pickle.dumps((model, *blobs))
     killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING], input=job)
     assert killed.returncode == -signal.SIGKILL
     model.fit(*blobs)
-    assert epochs == [4, 5, 6]
+    assert epochs == [3, 4, 5, 6]
     assert_same_fit(model, small(dropout=0.2).fit(*blobs), blobs[0])
 
 
@@ -89,7 +91,7 @@ def test_a_search_shares_one_folder_and_a_rerun_trains_nothing(small, blobs, tmp
     search = GridSearchCV(small(), grid, scoring=make_autkc_scorer(3), cv=2)
     expected = search.fit(*blobs).cv_results_["mean_test_score"]
     search.set_params(estimator__checkpoint_dir=str(tmp_path)).fit(*blobs)
-    assert len(list(tmp_path.iterdir())) == 3 * 2 + 1
+    assert len(list(tmp_path.glob("*.checkpoint"))) == 3 * 2 + 1
     epochs.clear()
     search.set_params(estimator__verbose=True, estimator__device="cpu").fit(*blobs)
     np.testing.assert_array_equal(search.cv_results_["mean_test_score"], expected)
@@ -117,7 +119,7 @@ def test_any_change_gets_its_own_checkpoint(small, blobs, tmp_path):
     ]
     for count, fit in enumerate(fits, 1):
         fit()
-        assert len(list(tmp_path.iterdir())) == count
+        assert len(list(tmp_path.glob("*.checkpoint"))) == count
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,7 @@ def test_the_users_code_needs_a_tag(own, blobs, tmp_path, params):
         model.fit(*blobs)
     model.set_params(checkpoint_tag="1").fit(*blobs)
     clone(model).fit(*blobs)
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len(list(tmp_path.glob("*.checkpoint"))) == 1
 
 
 def test_an_unwritable_folder_fails_before_training(small, blobs, epochs):
@@ -146,7 +148,54 @@ def test_an_unwritable_folder_fails_before_training(small, blobs, epochs):
 
 def test_a_damaged_checkpoint_is_named(small, blobs, tmp_path):
     small(checkpoint_dir=tmp_path).fit(*blobs)
-    [path] = tmp_path.iterdir()
+    [path] = tmp_path.glob("*.checkpoint")
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match=f"{path.name}.*delete that file"):
         small(checkpoint_dir=tmp_path).fit(*blobs)
+
+
+@pytest.mark.parametrize("params", [{"dropout": 0.2}, {"optimizer": "sgd", "early_stopping": True}])
+def test_fits_that_differ_after_the_warm_up_share_it(small, blobs, tmp_path, epochs, params):
+    model = small(cross_entropy_epochs=4, **params)
+    variants = [
+        {},
+        {"k": 2},
+        {"loss": "hinge"},
+        {"cross_entropy_weight": 1},
+        {"loss": AUTKCLoss(1)},
+    ]
+    for i, variant in enumerate(variants):
+        alone = clone(model).set_params(**variant).fit(*blobs)
+        epochs.clear()
+        assert_same_fit(
+            clone(alone).set_params(checkpoint_dir=tmp_path).fit(*blobs), alone, blobs[0]
+        )
+        assert epochs == ([5, 6] if i else [1, 2, 3, 4, 5, 6])
+    epochs.clear()
+    model.set_params(checkpoint_dir=tmp_path, lr=0.01).fit(*blobs)
+    assert len(epochs) == 6
+
+
+def test_workers_that_want_the_same_warm_up_compute_it_once(small, blobs, tmp_path, epochs):
+    models = [small(checkpoint_dir=tmp_path, cross_entropy_epochs=4, k=k) for k in (1, 2, 3)]
+    Parallel(n_jobs=3, prefer="threads")(delayed(model.fit)(*blobs) for model in models)
+    assert sorted(epochs) == [1, 2, 3, 4, 5, 5, 5, 6, 6, 6]
+    assert_same_fit(models[1], small(cross_entropy_epochs=4, k=2).fit(*blobs), blobs[0])
+
+
+@pytest.mark.parametrize("n_writes", [2, 5])
+def test_a_better_auto_does_not_change_a_fit_that_has_begun(
+    small, blobs, tmp_path, epochs, monkeypatch, n_writes
+):
+    model = small(lr="auto", checkpoint_dir=tmp_path)
+    with pytest.MonkeyPatch.context() as patch:
+        fill_disk(patch, n_writes)
+        with pytest.raises(OSError, match="No space left"):
+            model.fit(*blobs)
+    whole, design = small(lr="auto").fit(*blobs), type(model._design())
+    suggest = design.suggest
+    monkeypatch.setattr(design, "suggest", lambda *args: replace(suggest(*args), lr=0.5))
+    assert small(lr="auto").fit(*blobs).lr_ == 0.5
+    epochs.clear()
+    assert_same_fit(model.fit(*blobs), whole, blobs[0])
+    assert (model.lr_, epochs[0]) == (whole.lr_, n_writes + 1)

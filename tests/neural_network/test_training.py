@@ -15,7 +15,7 @@ from skorch.callbacks import Callback
 from torch import nn
 
 from skautkc import AUTKCClassifier, autkc_score, make_autkc_scorer
-from skautkc.losses import LOSS_NAMES, AUTKCLoss, make_loss
+from skautkc.losses import LOSS_NAMES, AUTKCLoss, MixedLoss, make_loss
 from skautkc.neural_network import StopTraining
 from tests.networks import UsersNet
 
@@ -395,6 +395,7 @@ def test_a_warm_start_never_validates_on_rows_that_it_trained_on(small):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 50)), rng.integers(10, size=200)
     options = {"hidden_layer_sizes": (64,), "max_epochs": 10, "validation_k": 1, "warm_start": True}
+    options["cross_entropy_epochs"] = 7
     model = small(early_stopping=True, **options).fit(X, y).set_params(random_state=1).fit(X, y)
     assert model.score(X, y) > 0.8
     assert max(column(model, "valid_autkc")) < 0.4
@@ -499,3 +500,22 @@ def test_the_net_pickles(small, blobs, schedule, tmp_path):
     model = small(lr_schedule=schedule, verbose=True, checkpoint_dir=tmp_path).fit(*blobs)
     net = pickle.loads(pickle.dumps(model.net_))
     np.testing.assert_array_equal(net.predict(blobs[0]), model.predict(blobs[0]))
+
+
+def test_early_stopping_has_room_to_stop_with_automatic_lengths(small):
+    X, y = np.zeros((32_000, 1)), np.arange(32_000) % 3
+    model = small(max_epochs="auto", batch_size=16_000, early_stopping=True).fit(X, y)
+    assert model.n_iter_ == model.best_epoch_ + 10 < model.max_epochs_
+
+
+def test_cross_entropy_is_mixed_in_unless_the_warm_up_is_the_users(small, blobs):
+    def weight(**params):
+        return small(max_epochs=2, **params).fit(*blobs).cross_entropy_weight_
+
+    assert weight() > 0 == weight(cross_entropy_epochs=1) == weight(loss="cross_entropy")
+    options = {"cross_entropy_epochs": 1, "label_smoothing": 0}
+    by_name = small(cross_entropy_weight=0.5, **options).fit(*blobs)
+    by_instance = small(loss=MixedLoss(AUTKCLoss(), 0.5), **options).fit(*blobs)
+    np.testing.assert_allclose(
+        *(m.decision_function(blobs[0]) for m in (by_name, by_instance)), atol=1e-4
+    )

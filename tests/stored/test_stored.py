@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skautkc._state import FORMAT_VERSION
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
 from tests.stored import checkpoints, models, signatures
@@ -16,9 +15,9 @@ from tests.stored.basics import checkpointed, output
 from tests.stored.samples import X, Y
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
 def folder(request):
-    return Path(__file__).parent / f"v{request.param}"
+    return request.param
 
 
 def assert_outputs(things, folder):
@@ -113,3 +112,8 @@ def test_released_names_keep_their_parameters_positions_and_defaults(folder):
         assert new[: len(positional)] == positional, name
         assert [p for p in old if p not in new] == [], name
         assert [p for p in new if p not in old and p[2] is None and "VAR" not in p[1]] == [], name
+
+
+def test_added_parameters_keep_an_old_models_behaviour():
+    model = load_model(Path(__file__).parent / "v1/dense.safetensors")
+    assert model.cross_entropy_weight == model.cross_entropy_weight_ == 0
