@@ -1,6 +1,6 @@
 """Checks of users' input that more than one module needs."""
 
-from skautkc._validation.classes import encode_known_labels, partial_fit_classes
+from skautkc._validation.classes import encode_known_labels, partial_fit_classes, with_added_classes
 from skautkc._validation.scalars import (
     check_choice,
     check_count,
@@ -38,4 +38,5 @@ __all__ = [
     "partial_fit_classes",
     "plain_labels",
     "training_weights",
+    "with_added_classes",
 ]

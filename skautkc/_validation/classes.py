@@ -4,7 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import unique_labels
 
-from skautkc._validation.targets import check_labels, find_columns, list_labels, require_two_classes
+from skautkc._validation.targets import (
+    as_array,
+    check_labels,
+    find_columns,
+    list_labels,
+    require_two_classes,
+)
 
 
 def encode_known_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -40,3 +46,24 @@ def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) ->
             f"({list_labels(fitted)}). Leave it out, or start again with fit."
         )
     return fitted
+
+
+def with_added_classes(classes: np.ndarray, labels: ArrayLike) -> np.ndarray:
+    """The sorted union, for `add_classes`."""
+    given = as_array(labels)
+    if given.ndim != 1:
+        raise ValueError(f"labels must be a list of labels, got {labels!r}.")
+    if not len(given):
+        return classes
+    given = check_labels(labels, len(given), "labels")
+    added = given[find_columns(given, classes) < 0]
+    if len(added) and _kind_of(added) != _kind_of(classes):
+        raise ValueError(
+            f"The labels {list_labels(added)} are not of the same type as the model's classes, "
+            f"{list_labels(classes)}."
+        )
+    return np.union1d(classes, added) if len(added) else classes
+
+
+def _kind_of(labels: np.ndarray) -> str:
+    return {"O": "U", "u": "i"}.get(labels.dtype.kind, labels.dtype.kind)

@@ -24,6 +24,7 @@ from skautkc._validation import (
     find_columns,
     partial_fit_classes,
     training_weights,
+    with_added_classes,
 )
 from skautkc.linear_model._bound import (
     Record,
@@ -54,7 +55,7 @@ from skautkc.linear_model._weights import (
     extend_linear,
     overflow_error,
 )
-from skautkc.linear_model._widening import widen, with_added_classes
+from skautkc.linear_model._widening import widen
 
 Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 

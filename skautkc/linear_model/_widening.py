@@ -1,34 +1,11 @@
 """Gives a trained model more classes, and the dual rows to go on training from."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from skautkc._validation import as_array, check_labels, find_columns, list_labels
 from skautkc.linear_model._kernels import Kernel
 from skautkc.linear_model._scoring import score_blocks
 from skautkc.linear_model._steps import Ball
 from skautkc.linear_model._weights import Weights
-
-
-def with_added_classes(classes: np.ndarray, labels: ArrayLike) -> np.ndarray:
-    """The sorted union."""
-    given = as_array(labels)
-    if given.ndim != 1:
-        raise ValueError(f"labels must be a list of labels, got {labels!r}.")
-    if not len(given):
-        return classes
-    given = check_labels(labels, len(given), "labels")
-    added = given[find_columns(given, classes) < 0]
-    if len(added) and _kind_of(added) != _kind_of(classes):
-        raise ValueError(
-            f"The labels {list_labels(added)} are not of the same type as the model's classes, "
-            f"{list_labels(classes)}."
-        )
-    return np.union1d(classes, added) if len(added) else classes
-
-
-def _kind_of(labels: np.ndarray) -> str:
-    return {"O": "U", "u": "i"}.get(labels.dtype.kind, labels.dtype.kind)
 
 
 def widen(
