@@ -6,7 +6,7 @@ from pathlib import Path
 import joblib
 
 from benchmarks.data import load_class_names, load_images, load_rows
-from benchmarks.paper import experiment, plots, tables
+from benchmarks.paper import experiment, plots, recipe, tables
 from benchmarks.paper.protocol import BASELINE, LOSSES, make_protocol
 from skautkc.model_selection import gpu_workers
 
@@ -19,9 +19,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, help="the folder of data sets")
     parser.add_argument("--out", type=Path, required=True, help="for results and checkpoints")
     parser.add_argument("--budget", choices=["reduced", "full"], help="reduced by default")
+    parser.add_argument(
+        "--recipe", action="store_true", help="no grid: the authors' settings, on CIFAR"
+    )
+    parser.add_argument(
+        "--candidates",
+        type=int,
+        choices=range(1, recipe.MAX_CANDIDATES + 1),
+        help="with --recipe, how many each method gets; all by default",
+    )
     parser.add_argument("--smoke", action="store_true", help="everything, briefly, on digits")
     parser.add_argument("--features", action="store_true", help="train the MLP on frozen features")
-    parser.add_argument("--losses", nargs="+", choices=LOSSES, default=LOSSES, help="the rows")
+    parser.add_argument("--losses", nargs="+", choices=LOSSES, help="the rows")
     parser.add_argument("--epochs", type=int, help="instead of the budget's")
     parser.add_argument("--seeds", type=int, default=3, help="refits of each loss's winner")
     parser.add_argument(
@@ -32,6 +41,17 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.seeds < 1 or (args.epochs is not None and args.epochs < 2):
         parser.error("--seeds must be 1 or more, and --epochs 2 or more")
+    if args.recipe:
+        if args.name not in ("cifar10", "cifar100"):
+            parser.error("--recipe needs cifar10 or cifar100")
+        if args.budget or args.features or args.losses or args.gpus or args.jobs != 1:
+            parser.error(
+                "--recipe has its own model and losses, and runs on one GPU if there is one"
+            )
+        if args.epochs is not None and args.epochs < recipe.FEWEST_EPOCHS:
+            parser.error(f"--recipe needs {recipe.FEWEST_EPOCHS} epochs to keep its proportions")
+    elif args.candidates:
+        parser.error("--candidates needs --recipe")
     if args.smoke:
         if args.name or args.budget:
             parser.error("--smoke has its own data set and budget")
@@ -43,8 +63,14 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def run(args: argparse.Namespace) -> None:
-    args.out.mkdir(parents=True, exist_ok=True)
+def run_recipe(args: argparse.Namespace) -> None:
+    data = recipe.load_pixels(args.name, args.data)
+    epochs = args.epochs or recipe.PAPERS_EPOCHS
+    n_candidates = args.candidates or recipe.MAX_CANDIDATES
+    recipe.run(args.name, data, epochs, args.seeds, n_candidates, args.out)
+
+
+def run_grids(args: argparse.Namespace) -> None:
     data = (load_rows if args.features else load_images)(args.name, args.data)
     protocol = make_protocol(args.name, args.budget, args.features, args.epochs, args.out)
     images = None if args.smoke else load_images(args.name, args.data).X_test
@@ -54,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
         f"budget, {protocol.model.max_epochs} epochs, {args.seeds} seed{'s' * (args.seeds > 1)}"
     )
     rows, outcomes = [], []
-    for loss in dict.fromkeys([BASELINE, *args.losses]):
+    for loss in dict.fromkeys([BASELINE, *(args.losses or LOSSES)]):
         outcome = experiment.run_loss(protocol, loss, data, args.seeds)
         outcomes.append(outcome)
         rows.append(experiment.summarise(outcome, outcomes[0], data.y_test))
@@ -74,5 +100,6 @@ def run(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     arguments = parse_arguments()
+    arguments.out.mkdir(parents=True, exist_ok=True)
     with gpu_workers() if arguments.gpus else joblib.parallel_config(n_jobs=arguments.jobs):
-        run(arguments)
+        (run_recipe if arguments.recipe else run_grids)(arguments)

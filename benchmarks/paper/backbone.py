@@ -1,7 +1,8 @@
-"""ResNet-18, rearranged to skip the work that very small images spend on padding."""
+"""The authors' ResNet-18, rearranged to skip the work that very small images spend on padding."""
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -27,9 +28,26 @@ class DenseConvolution(nn.Module):
         return outputs.unflatten(1, (self.output_side, self.output_side, -1)).permute(0, 3, 1, 2)
 
 
+class UndoNormalisation(nn.Module):
+    """Gives back pixels from 0 to 1, which the classifier normalises as for ImageNet."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images * self.std + self.mean
+
+
+def authors_backbone() -> nn.Module:
+    """torchvision's weights, on pixels that are not normalised."""
+    return nn.Sequential(UndoNormalisation(), resnet18_for_32_pixels())
+
+
 def resnet18_for_32_pixels() -> nn.Module:
     """The same function, with the same gradients, as timm's network has at this size."""
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
+    network = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0)
     for block, name, side, output_side in [
         (network.layer3[0], "conv2", 2, 2),
         (network.layer3[1], "conv1", 2, 2),

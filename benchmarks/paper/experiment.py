@@ -13,7 +13,7 @@ from skautkc import make_autkc_scorer
 from skautkc.metrics import autkc_score, compare_autkc, top_k_curve
 
 CUTOFFS = (3, 5, 10)
-SETTINGS = ("loss", "lr", "weight_decay", "k", "cross_entropy_epochs")
+SETTINGS = ("loss", "lr", "weight_decay", "k", "cross_entropy_epochs", "cross_entropy_weight")
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,12 @@ def _markdown(rows: list[dict], data_name: str) -> str:
     header += ["Gain @5, 95% interval", "The paper's " + ", ".join(f"@{k}" for k in cutoffs)]
     lines = [header, ["---"] * len(header)]
     for row in rows:
-        published = [PUBLISHED.get(row["loss"], {}).get((data_name, k)) for k in cutoffs]
+        weight = row["cross_entropy_weight"]
+        figures = {} if weight else PUBLISHED.get(row["loss"], {})
+        published = [figures.get((data_name, k)) for k in cutoffs]
         lines.append(
             [
-                f"`{row['loss']}`",
+                f"`{row['loss']}`" + (f" + {weight:g} cross-entropy" if weight else ""),
                 f"{row['lr']:g}, {row['weight_decay']:g}",
                 *(f"{100 * row[f'autkc_{k}']:.2f}" for k in cutoffs),
                 _gain(row),
