@@ -25,6 +25,7 @@ sys.modules.update(dict.fromkeys(["PIL", "timm", "torchvision", "duckdb", "matpl
 
 import skautkc.datasets, skautkc.linear_model, skautkc.metrics
 import skautkc.persistence, skautkc.plotting
+skautkc.MirrorDescentClassifier().fit([[0], [1]], [0, 1])
 assert "torch" not in sys.modules
 
 from skautkc import *

@@ -8,7 +8,8 @@ def test_rearranged_network_takes_the_same_training_step(monkeypatch):
     def make_plain(*args, create=timm.create_model, **kwargs):
         torch.manual_seed(0)
         # Residual branches start at zero otherwise, and would hide their convolutions.
-        return create("resnet18", num_classes=0, zero_init_last=False).double()
+        narrow = {"channels": (4, 8, 12, 16), "num_classes": 0}
+        return create("resnet18", zero_init_last=False, **narrow).double()
 
     monkeypatch.setattr(timm, "create_model", make_plain)
     networks = make_plain(), resnet18_for_32_pixels()

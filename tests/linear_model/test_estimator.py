@@ -1,8 +1,6 @@
 """MirrorDescentClassifier as a scikit-learn estimator."""
 
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -49,7 +47,7 @@ def peak_bytes(run):
 @parametrize_with_checks(
     [
         MirrorDescentClassifier(),
-        MirrorDescentClassifier(geometry="l1l2", k=2, sampling="reshuffle"),
+        MirrorDescentClassifier(geometry="l1l2", k=2, sampling="reshuffle", max_epochs=10),
         MirrorDescentClassifier(geometry="prior", kernel="rbf", max_epochs=10),
     ],
     expected_failed_checks=lambda _: {
@@ -59,14 +57,6 @@ def peak_bytes(run):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
-
-
-def test_training_imports_no_torch():
-    code = (
-        "import sys; from skautkc import MirrorDescentClassifier as M;"
-        "M().fit([[0], [1]], [0, 1]); sys.exit('torch' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)

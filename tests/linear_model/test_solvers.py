@@ -1,5 +1,7 @@
 """The compiled, lazy solvers against a general optimiser and against the literal algorithm."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,13 +97,12 @@ def test_a_step_equals_a_general_constrained_solver(geometry, n_classes, k, alph
 
 
 @every_geometry
-@pytest.mark.parametrize("form", ["dense", "sparse", "kernel", "sparse kernel"])
 @pytest.mark.parametrize(
     ("n_classes", "k", "radius", "step_scale"),
     # Long steps in a small set shrink the scales until they are folded, or wipe rows.
     [(2, 1, 2, 1), (6, 1, 5, 1), (6, 3, 30, 1), (6, 2, 0.5, 37)],
 )
-def test_fit_equals_the_literal_algorithm(order, geometry, form, n_classes, k, radius, step_scale):
+def test_fit_equals_the_literal_algorithm(order, geometry, n_classes, k, radius, step_scale):
     X, y, weights = make_rows(n_classes)
     model = MirrorDescentClassifier(
         geometry=geometry,
@@ -109,17 +110,18 @@ def test_fit_equals_the_literal_algorithm(order, geometry, form, n_classes, k, r
         k=k,
         step_scale=step_scale,
         max_epochs=10,
-        kernel="linear" if "kernel" in form else None,
         intercept_scaling=0.7,
         random_state=0,
-    ).fit(sparse.csr_array(X) if "sparse" in form else X, y, weights)
+    ).fit(X, y, weights)
 
     A = np.c_[X, np.full(len(X), 0.7)]
     space = LiteralSet(geometry, radius, n_classes, k, model.priors_)
     alpha = step_scale * space.U / (space.G * lengths(A).max() * weights.mean()) * np.sqrt(2 / 600)
     expected = descend(space, A, y, np.full(60, weights.mean()), order, np.full(600, alpha))
-    assert model.step_size_ == pytest.approx(alpha)
-    np.testing.assert_allclose(weights_of(model), as_reported(expected), atol=1e-8)
+    for kernel, rows in product([None, "linear"], [X, sparse.csr_array(X)]):
+        model.set_params(kernel=kernel).fit(rows, y, weights)
+        assert model.step_size_ == pytest.approx(alpha)
+        np.testing.assert_allclose(weights_of(model), as_reported(expected), atol=1e-8)
 
 
 @every_geometry

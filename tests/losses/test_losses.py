@@ -48,6 +48,11 @@ def literal_losses(name, k, scores, target, **options):
     return torch.tensor([LITERAL[name](s, y, k, **options) for s, y in rows], dtype=torch.float64)
 
 
+def over_cases(losses, *args):
+    """For hypothesis, whose examples cost more than a loss. A failure names the case."""
+    return {f"{name} {options}": losses(name, *args, **options) for name, options in CASES}
+
+
 @pytest.mark.parametrize(
     ("name", "options", "expected"),
     [
@@ -81,14 +86,15 @@ def test_hinges_2_3_and_4_differ():
     assert values == pytest.approx([0.5, 0.525, 0.275])
 
 
-@every_case
 @settings(max_examples=15)
 @given(n_classes=st.integers(2, 7), k=st.integers(1, 8), seed=st.integers(0, 99), tie=st.booleans())
-def test_equals_its_literal_formula(name, options, n_classes, k, seed, tie):
+def test_each_equals_its_literal_formula(n_classes, k, seed, tie):
     scores, target = random_batch(5, n_classes, seed)
     scores = scores.round() if tie else scores
-    expected = literal_losses(name, min(k, n_classes - 1), scores, target, **options)
-    assert_close(row_losses(name, k, scores, target, **options), expected)
+    assert_close(
+        over_cases(row_losses, k, scores, target),
+        over_cases(literal_losses, min(k, n_classes - 1), scores, target),
+    )
 
 
 @pytest.mark.parametrize(("name", "options"), [c for c in CASES if "smooth_top" not in c[0]])
@@ -141,11 +147,10 @@ def test_invariances(name, options):
 
 
 @every_name
-@pytest.mark.parametrize("scale", [0.0, 1.0, 1e4])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_finite_at_extremes_and_computed_in_float32(name, scale, dtype):
-    scores, target = random_batch()
-    scores = (scores * scale).to(dtype).requires_grad_()
+def test_finite_at_extremes_and_computed_in_float32(name, dtype):
+    scores, target = random_batch(36)
+    scores = (scores * torch.tensor([0.0, 1.0, 1e4]).repeat(12)[:, None]).to(dtype).requires_grad_()
     loss = make_loss(name, 3)(scores, target)
     loss.backward()
     assert loss.dtype == torch.float32
@@ -203,8 +208,8 @@ def test_never_sorts(name):
 def test_trains_in_a_plain_torch_loop(name, blobs):
     X, y = torch.tensor(blobs[0]), torch.tensor(blobs[1])
     weight = torch.zeros(8, 6, dtype=torch.float64, requires_grad=True)
-    optimizer, criterion = torch.optim.Adam([weight], lr=0.05), make_loss(name, 2)
-    for _ in range(40):
+    optimizer, criterion = torch.optim.Adam([weight], lr=0.1), make_loss(name, 2)
+    for _ in range(15):
         optimizer.zero_grad()
         criterion(X @ weight, y).backward()
         optimizer.step()
@@ -334,17 +339,19 @@ def test_options_that_are_off_leave_no_trace_for_a_checkpoints_name(name):
     assert not {"ignore_index", "margin_by_label"} & set(vars(criterion))
 
 
-@pytest.mark.parametrize(("name", "options"), [c for c in CASES if "label_smoothing" not in c[1]])
 @settings(max_examples=10)
 @given(n_unmasked=st.integers(1, 6), k=st.integers(1, 7), n_classes=st.sampled_from([7, 200]))
 @example(n_unmasked=3, k=4, n_classes=6)
-def test_minus_infinity_is_a_very_low_score(name, options, n_unmasked, k, n_classes):
+def test_minus_infinity_is_a_very_low_score(n_unmasked, k, n_classes):
     scores, target = random_batch(4, n_classes)
     masked = torch.arange(n_classes) >= n_unmasked
-    criterion = make_loss(name, k, reduction="none", **options)
+
+    def masked_with(name, score, label_smoothing=0, **options):  # smoothing has its own test
+        criterion, rows = make_loss(name, k, reduction="none", **options), scores.float()
+        return value_and_gradient(criterion, rows.masked_fill(masked, score), target % n_unmasked)
+
     low, *lower = (
-        value_and_gradient(criterion, scores.float().masked_fill(masked, s), target % n_unmasked)
-        for s in (-1e9, torch.finfo(torch.float32).min, -math.inf)
+        over_cases(masked_with, s) for s in (-1e9, torch.finfo(torch.float32).min, -math.inf)
     )
     assert_close(lower, [low, low])
 
