@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from scipy import sparse
 
+from skautkc._warn import warn_user
 from skautkc.datasets._columns import ColumnChoice, ColumnFinder, Contents, default_names
 from skautkc.datasets._labels import check_label_array
-from skautkc.datasets._warn import warn
 
 _FEATURE_ARRAYS = {"x", "data", "features"}
 _LABEL_ARRAYS = {"y", "target", "targets", "label", "labels"}
@@ -55,7 +55,7 @@ def read_npz(path: Path, choice: ColumnChoice, wants_labels: bool) -> Contents:
         else:
             features_name = _guess_features(archive, path, labels_name)
             if wants_labels and not labels_name and choice.target is None and archive.files[1:]:
-                warn(
+                warn_user(
                     f"{path} holds the arrays {archive.files}, and none is loaded as labels. Name "
                     f"them with target=, or pass columns={features_name!r} if there are none."
                 )

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skautkc._validation import list_labels
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from scipy.sparse import csr_matrix
 
 Column = str | int
 
@@ -20,18 +24,22 @@ class ColumnChoice:
     target: Column | None = None
     columns: tuple[Column, ...] | None = None
     drop: tuple[Column, ...] = ()
+    text: tuple[Column, ...] = ()
 
     @classmethod
-    def from_arguments(cls, target: Any, columns: Any, drop: Any) -> "ColumnChoice":
+    def from_arguments(
+        cls, target: object, columns: object, drop: object, text: object
+    ) -> "ColumnChoice":
         return cls(
             None if target is None else _check_column(target, "target"),
             None if columns is None else _check_columns(columns, "columns"),
             () if drop is None else _check_columns(drop, "drop"),
+            () if text is None else _check_columns(text, "text_columns"),
         )
 
     @property
     def uses_names(self) -> bool:
-        keys = (self.target, *(self.columns or ()), *self.drop)
+        keys = (self.target, *(self.columns or ()), *self.drop, *self.text)
         return any(isinstance(key, str) for key in keys)
 
     def resolve(self, finder: "ColumnFinder") -> tuple[list[int], int | None]:
@@ -57,7 +65,7 @@ class ColumnChoice:
 class Contents:
     """What every reader of feature files returns."""
 
-    data: Any
+    data: "np.ndarray | csr_matrix | pd.DataFrame"
     target: np.ndarray | None
     feature_names: list[str] | None
 
@@ -109,7 +117,7 @@ def _fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _check_column(key: Any, argument: str) -> Column:
+def _check_column(key: object, argument: str) -> Column:
     if isinstance(key, str):
         return str(key)
     if isinstance(key, Integral) and not isinstance(key, bool):
@@ -117,7 +125,7 @@ def _check_column(key: Any, argument: str) -> Column:
     raise ValueError(f"{argument} takes a column's name or position, got {key!r}.")
 
 
-def _check_columns(keys: Any, argument: str) -> tuple[Column, ...]:
+def _check_columns(keys: object, argument: str) -> tuple[Column, ...]:
     if isinstance(keys, str) or not isinstance(keys, Iterable):
         keys = [keys]
     return tuple(_check_column(key, argument) for key in keys)

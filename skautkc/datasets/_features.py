@@ -1,6 +1,7 @@
 """`load_features`: its arguments, and the choice of a reader."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +17,14 @@ from skautkc.datasets._files import FORMATS, format_of
 from skautkc.datasets._header import check_label_column, settle_header
 from skautkc.datasets._label_file import read_label_file
 from skautkc.datasets._labels import warn_of_lookalikes
+from skautkc.datasets._pandas import to_frame, to_series
 from skautkc.datasets._parquet import open_parquet
 from skautkc.datasets._svmlight import read_svmlight
 from skautkc.datasets._table import Table
-from skautkc.datasets._text import TextOptions, open_text
-from skautkc.datasets._warn import warn
+from skautkc.datasets._text import TextTable
+from skautkc.datasets._text_cells import THOUSANDS
+from skautkc.datasets._text_file import TextOptions
+from skautkc.datasets._text_rows import WHITESPACE
 
 
 def load_features(
@@ -36,13 +40,18 @@ def load_features(
     decimal: str = ".",
     encoding: str = "utf-8",
     skip_rows: int = 0,
-    na_values: str | Iterable[str] | None = None,
+    na_values: str | float | Iterable[str | float] | None = None,
     mmap: bool = False,
     n_features: int | None = None,
     zero_based: bool = True,
     return_X_y: bool = False,
-) -> Bunch | tuple[Any, np.ndarray | None]:
-    """Load numeric features, and their labels, from a file.
+    as_frame: bool = False,
+    text_columns: Column | Iterable[Column] | None = None,
+    skip_footer: int = 0,
+    thousands: str | None = None,
+    quoting: bool | None = None,
+) -> Bunch | tuple[Any, Any]:
+    """Load features, and their labels, from a file.
 
     Reads CSV and TSV, Parquet, ``.npy``, ``.npz`` and svmlight. Text formats may be compressed
     (``.gz``, ``.bz2``, ``.xz``, ``.zip``). CSV and Parquet need the ``tables`` extra. Nothing is
@@ -70,16 +79,18 @@ def load_features(
     header : bool, default=None
         CSV: whether the first row names the columns. Detected by default; doubt is an error.
     delimiter : str, default=None
-        CSV: the separator. A comma, semicolon, tab or ``|`` is detected.
+        CSV: the separator. A comma, semicolon, tab or ``|`` is detected. ``r"\\s+"`` reads columns
+        that are aligned with spaces.
     decimal : {".", ","}, default="."
         CSV: the decimal mark.
     encoding : str, default="utf-8"
         The encoding of a CSV file and of `target_file`.
     skip_rows : int, default=0
         CSV: the number of lines above the table.
-    na_values : list of str, default=None
+    na_values : list of str or float, default=None
         CSV: what marks a missing feature, such as ``"NA"`` or ``"?"``. An empty cell always does.
-        Labels are not affected.
+        A number matches however it is written, so -999 also marks ``-999.0``. Labels are not
+        affected.
     mmap : bool, default=False
         ``.npy``: map the file read-only instead of reading it into memory.
     n_features : int, default=None
@@ -89,18 +100,43 @@ def load_features(
         column 0 empty.
     return_X_y : bool, default=False
         Return ``(data, target)`` instead of a Bunch.
+    as_frame : bool, default=False
+        Return a pandas frame, which may hold text, and the labels as a Series. In a CSV file, a
+        column stays text if any of its cells is no number, has a leading zero, or is a whole
+        number of more than 15 digits. Dates stay text too. Parquet columns keep their types.
+    text_columns : list of str or int, default=None
+        With `as_frame`: columns that stay text even if every cell looks like a number.
+    skip_footer : int, default=0
+        CSV: the number of lines below the table, not counting blank ones.
+    thousands : str, default=None
+        CSV: the character between groups of three digits.
+    quoting : bool, default=None
+        CSV: whether double quotes enclose cells. By default they do, with a warning if they join
+        lines that look like whole rows.
 
     Returns
     -------
     Bunch
-        data : ndarray or CSR matrix of shape (n_samples, n_features)
+        data : ndarray, CSR matrix or DataFrame of shape (n_samples, n_features)
             float64 from text. Arrays keep their type, as does a Parquet table of float32.
-        target : ndarray of shape (n_samples,), or None
+        target : ndarray or Series of shape (n_samples,), or None
             The labels as written: strings from CSV, even ``"7"``, and otherwise the stored type.
+            Strings are Python objects if one is so long that a fixed width would waste memory.
         target_names : ndarray of shape (n_classes,), or None
             The distinct labels, sorted.
         feature_names : list of str, or None for sparse data
             The columns' names, or ``x0``, ``x1`` and so on.
+
+    Notes
+    -----
+    A CSV file needs no argument for a byte-order mark, any line ending, blank rows or trailing
+    separators. A column of ``True`` and ``False`` is 1 and 0. A row may have up to 2,000,000
+    characters.
+
+    Some things cannot be seen in a file. Without a header, an empty last column counts as a
+    trailing separator. Column names that are all plain numbers, such as years, may pass for a
+    sample, and a first sample that is all text may pass for the header of a frame. A named index
+    looks like any other column. ``1.200`` is 1.2 unless you pass ``decimal=","``.
 
     Examples
     --------
@@ -114,12 +150,23 @@ def load_features(
     ([[1.8, 76.0], [1.6, nan]], ['007', 'NA'], ['height', 'weight'])
     """
     check_flag(return_X_y, "return_X_y")
+    check_flag(as_frame, "as_frame")
     check_flag(mmap, "mmap")
     check_flag(zero_based, "zero_based")
     if n_features is not None:
         check_count(n_features, "n_features")
-    options = _check_text_options(header, delimiter, decimal, encoding, skip_rows, na_values)
-    choice = ColumnChoice.from_arguments(target, columns, drop)
+    options = TextOptions(
+        header=None if header is None else check_flag(header, "header"),
+        delimiter=_check_delimiter(delimiter),
+        decimal=check_choice(decimal, "decimal", (".", ",")),
+        encoding=_check_encoding(encoding),
+        skip_rows=check_count(skip_rows, "skip_rows", minimum=0),
+        na_values=_as_strings(na_values),
+        skip_footer=check_count(skip_footer, "skip_footer", minimum=0),
+        thousands=check_choice(thousands, "thousands", (None, *THOUSANDS.replace(decimal, ""))),
+        quoting=None if quoting is None else check_flag(quoting, "quoting"),
+    )
+    choice = ColumnChoice.from_arguments(target, columns, drop, text_columns)
     file = _check_file(path, "path")
     label_file = None if target_file is None else _check_file(target_file, "target_file")
     format = format_of(file) if format is None else check_choice(format, "format", FORMATS)
@@ -128,8 +175,10 @@ def load_features(
     plain_text = TextOptions(encoding=options.encoding)
     has_text = format == "csv" or (label_file is not None and format_of(label_file) == "csv")
     in_use = {
-        "header, delimiter, decimal, skip_rows and na_values apply only to csv files": (
-            not has_text and options != plain_text
+        "header, delimiter, decimal, thousands, quoting, skip_rows, skip_footer and na_values "
+        "apply only to csv files": not has_text and options != plain_text,
+        "text_columns applies only to csv and parquet files, with as_frame=True": (
+            bool(choice.text) and not (as_frame and format in ("csv", "parquet"))
         ),
         "mmap applies only to npy files": format != "npy" and mmap,
         "n_features and zero_based apply only to svmlight files": (
@@ -144,10 +193,10 @@ def load_features(
             raise ValueError(f"{rule}, and {file} is read as {format}. See also format=.")
 
     if format == "csv":
-        contents = _read_text(file, own_choice, options)
+        contents = _read_text(file, own_choice, options, as_frame)
     elif format == "parquet":
         with open_parquet(file) as table:
-            contents = _read_table(table, *own_choice.resolve(table.finder()))
+            contents = _read_table(table, own_choice, as_frame)
     elif format == "npy":
         contents = read_npy(file, own_choice, mmap)
     elif format == "npz":
@@ -169,6 +218,8 @@ def load_features(
             )
         classes = np.unique(labels)
         warn_of_lookalikes(classes, label_file or file)
+    if as_frame:
+        data, labels = to_frame(contents, file), None if labels is None else to_series(labels)
     if return_X_y:
         return data, labels
     return Bunch(
@@ -176,31 +227,27 @@ def load_features(
     )
 
 
-def _read_text(file: Path, choice: ColumnChoice, options: TextOptions) -> Contents:
-    with open_text(file, options) as table:
-        settle_header(table, choice)
-        features, target = choice.resolve(table.finder())
-        if target is not None and table.head:
-            from_the_end = isinstance(choice.target, int) and choice.target < 0
-            check_label_column(table, target, from_the_end)
-        contents = _read_table(table, features, target)
-        # With no label to miss, a sample that lacks every feature looks like a blank row.
-        if target is None and (blanks := table.inner_blank_lines()):
-            warn(
-                f"{file}: blank rows between the samples are left out, the first on line "
-                f"{blanks[0]}. To keep a sample whose features are all missing, write nan."
-            )
-        return contents
+def _read_text(file: Path, choice: ColumnChoice, options: TextOptions, as_frame: bool) -> Contents:
+    table = TextTable(file, options)
+    settle_header(table, choice, as_frame)
+    if choice.target is not None and table.head:
+        from_the_end = isinstance(choice.target, int) and choice.target < 0
+        check_label_column(table, table.finder().find(choice.target), from_the_end)
+    return _read_table(table, choice, as_frame)
 
 
-def _read_table(table: Table, features: list[int], target: int | None) -> Contents:
-    data = table.read_features(features)
-    labels = None if target is None else table.read_labels(target)
+def _read_table(table: Table, choice: ColumnChoice, as_frame: bool) -> Contents:
+    finder = table.finder()
+    features, target = choice.resolve(finder)
+    if as_frame:
+        contents = table.read_frame(features, target, set(map(finder.find, choice.text)))
+    else:
+        contents = table.read(features, target)
     table.warn_of_saved_index(features, target)
-    return Contents(data, labels, table.feature_names(features))
+    return contents
 
 
-def _check_file(path: Any, argument: str) -> Path:
+def _check_file(path: object, argument: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"{argument} must be a file's path, got a {type(path).__name__}.")
     file = Path(path).expanduser()
@@ -215,24 +262,27 @@ def _check_file(path: Any, argument: str) -> Path:
     return file
 
 
-def _check_text_options(
-    header: Any, delimiter: Any, decimal: Any, encoding: Any, skip_rows: Any, na_values: Any
-) -> TextOptions:
-    if delimiter is not None and not (isinstance(delimiter, str) and 1 <= len(delimiter) <= 2):
-        raise ValueError(f"delimiter must be one or two characters, got {delimiter!r}.")
+def _check_delimiter(delimiter: object) -> str | None:
+    if delimiter is None or (
+        isinstance(delimiter, str)
+        and (delimiter == WHITESPACE or re.fullmatch(r'[^"\r\n]{1,2}', delimiter))
+    ):
+        return delimiter
+    raise ValueError(
+        r"delimiter must be r'\s+', or one or two characters other than quotes and line breaks; "
+        f"got {delimiter!r}."
+    )
+
+
+def _check_encoding(encoding: str) -> str:
     try:
         "".encode(encoding)
     except (LookupError, TypeError):
         raise ValueError(f"encoding must name a text encoding, got {encoding!r}.") from None
-    if na_values is None:
-        na_values = []
-    elif isinstance(na_values, str) or not isinstance(na_values, Iterable):
-        na_values = [na_values]
-    return TextOptions(
-        None if header is None else check_flag(header, "header"),
-        delimiter,
-        check_choice(decimal, "decimal", (".", ",")),
-        encoding,
-        check_count(skip_rows, "skip_rows", minimum=0),
-        tuple(str(value).strip() for value in na_values),
-    )
+    return encoding
+
+
+def _as_strings(values: object) -> tuple[str, ...]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [] if values is None else [values]
+    return tuple(str(value).strip() for value in values)

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from skautkc._validation import check_flag, list_labels
+from skautkc._warn import warn_user
 from skautkc.datasets._labels import warn_of_lookalikes
-from skautkc.datasets._warn import warn
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".gif", ".bmp", ".webp", ".avif"),
@@ -91,7 +91,7 @@ def load_image_folder(
     for reason, names in left_out.items():
         if names:
             listed = list_labels(np.array(names, dtype=object))
-            warn(f"{root}: left out {reason}: {listed}.")
+            warn_user(f"{root}: left out {reason}: {listed}.")
 
     if classes:
         data = path_array(image for label in classes for image in images[label])
@@ -155,4 +155,4 @@ def _check_for_splits(root: Path, images: dict[str, list[str]]) -> None:
     if named_as_splits and nested and len(splits) == len(images):
         raise ValueError(message)
     if named_as_splits or nested:
-        warn(f"{message} Their names are loaded as the labels.")
+        warn_user(f"{message} Their names are loaded as the labels.")

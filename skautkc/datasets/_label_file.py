@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from skautkc._warn import warn_user
 from skautkc.datasets._arrays import load_npy, load_npz_labels
 from skautkc.datasets._columns import Column, ColumnFinder, shorten
 from skautkc.datasets._files import format_of
@@ -11,8 +12,8 @@ from skautkc.datasets._header import LABEL_HEADINGS
 from skautkc.datasets._labels import check_label_array
 from skautkc.datasets._parquet import open_parquet
 from skautkc.datasets._table import Table
-from skautkc.datasets._text import TextOptions, TextTable, open_text
-from skautkc.datasets._warn import warn
+from skautkc.datasets._text import TextTable
+from skautkc.datasets._text_file import TextOptions
 
 
 def read_label_file(
@@ -29,19 +30,19 @@ def read_label_file(
     if format == "parquet":
         with open_parquet(path) as parquet:
             return parquet.read_labels(_find_labels(parquet, column))
-    with open_text(path, options) as table:
-        header = options.header
-        if header is None:
-            header = isinstance(column, str) or _starts_with_heading(table, column, n_rows)
-        if header:
-            table.use_header()
-        labels = table.read_labels(_find_labels(table, column))
-        if len(labels) < n_rows and (blanks := table.inner_blank_lines()):
-            raise ValueError(
-                f"{path}, line {blanks[0]}: the label is missing, which leaves {len(labels)} "
-                f"labels for {n_rows} rows of features. Fill it in."
-            )
-        return labels
+    table = TextTable(path, options)
+    header = options.header
+    if header is None:
+        header = isinstance(column, str) or _starts_with_heading(table, column, n_rows)
+    if header:
+        table.use_header()
+    labels = table.read_labels(_find_labels(table, column))
+    if len(labels) < n_rows and (blanks := table.inner_blank_lines()):
+        raise ValueError(
+            f"{path}, line {blanks[0]}: the label is missing, which leaves {len(labels)} "
+            f"labels for {n_rows} rows of features. Fill it in."
+        )
+    return labels
 
 
 def _find_labels(table: Table, column: Column | None) -> int:
@@ -57,19 +58,20 @@ def _find_labels(table: Table, column: Column | None) -> int:
 
 def _starts_with_heading(table: TextTable, column: int | None, n_rows: int) -> bool:
     """A heading and a label are both text, so the number of rows has to tell them apart."""
-    first, *others = np.ma.filled(table.select(f"c{_find_labels(table, column)}"), "").tolist()
-    if first in others or table.are_numbers([first])[0]:
+    first, *others = table.read_text(_find_labels(table, column)).tolist()
+    is_number = table.cells.could_be_feature
+    if first in others or is_number(first):
         return False
     # This is a heading even if the count is then wrong, which reveals a missing label.
-    if first.strip().casefold() in LABEL_HEADINGS or (others and table.are_numbers(others).all()):
+    if first.strip().casefold() in LABEL_HEADINGS or (others and all(map(is_number, others))):
         return True
     if len(others) == n_rows:
-        warn(
+        warn_user(
             f"{table.path} has one row more than the features, so {shorten(first)!r} is taken as "
             f"its header. Pass target={shorten(first)!r} to confirm that."
         )
     elif len(others) == n_rows - 1 and len(blanks := table.inner_blank_lines()) == 1:
-        warn(
+        warn_user(
             f"{table.path}: {shorten(first)!r} is taken as the first label. If it is a header, "
             f"the label on line {blanks[0]} is missing, and those above it are one row off."
         )

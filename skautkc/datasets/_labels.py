@@ -9,9 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from skautkc._validation import list_labels
-from skautkc.datasets._warn import warn
+from skautkc._warn import warn_user
+from skautkc.datasets._columns import shorten
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d{1,3})?")
+
+
+def text_array(strings: list[str]) -> np.ndarray:
+    """NumPy's strings, unless a few long ones would widen the rest out of all proportion."""
+    lengths = np.fromiter(map(len, strings), int, len(strings))
+    is_lopsided = lengths.max(initial=0) * len(strings) > 16 * lengths.sum() + 1_000_000
+    return np.array(strings, dtype=object if is_lopsided else str)
 
 
 def find_missing(labels: np.ndarray) -> np.ndarray:
@@ -20,6 +28,8 @@ def find_missing(labels: np.ndarray) -> np.ndarray:
     values = np.ma.getdata(labels)
     if values.dtype.kind in "US":
         missing = missing | (np.strings.str_len(np.strings.strip(values)) == 0)
+    elif values.dtype == object:
+        missing = missing | [not label.strip() for label in values.tolist()]
     elif values.dtype.kind in "fmM":
         missing = missing | np.isnan(values)
     return np.flatnonzero(missing)
@@ -27,7 +37,7 @@ def find_missing(labels: np.ndarray) -> np.ndarray:
 
 def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
     """Warn of classes that are probably one class typed in several ways, or have stray spaces."""
-    if classes.dtype.kind != "U":
+    if classes.dtype.kind not in "UO":
         return
     spellings: dict[str | Decimal, list[str]] = defaultdict(list)
     for label in classes.tolist():
@@ -37,19 +47,19 @@ def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
     numbers = {key: group[0] for key, group in spellings.items() if isinstance(key, Decimal)}
     as_floats = [label for label in numbers.values() if "." in label or "," in label]
     groups = [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
-    padded = np.array([label for label in classes.tolist() if label != label.strip()])
+    padded = np.array([shorten(c) for c in classes.tolist() if c != c.strip()])
     if groups:
-        warn(
+        warn_user(
             f"{source}: these labels differ only in letter case, surrounding spaces, Unicode form "
             f"or how a number is written, and are kept as separate classes: {'; '.join(groups)}."
         )
     elif len(padded):
-        warn(
+        warn_user(
             f"{source}: these labels keep the spaces around them: {list_labels(padded)}. If a "
             "space follows every separator, pass both as delimiter=, such as ', '."
         )
     elif as_floats and all(number == number.to_integral_value() for number in numbers):
-        warn(
+        warn_user(
             f"{source}: whole-number labels are written as floats, such as {as_floats[0]!r}, and "
             "stay text, which matches no other spelling of the number. Save them as integers "
             "(fmt='%d' in np.savetxt), or convert them with .astype(float).astype(int)."

@@ -1,234 +1,272 @@
-"""CSV and its relatives.
+"""CSV and its relatives. No row is ever skipped or padded, and no type is guessed from a sample."""
 
-DuckDB sniffs the layout and splits the rows. Every cell is read as text and cast afterwards, so
-that no type is guessed from a sample, and the data is never read with rows skipped or padded.
-"""
-
-import io
 import re
-from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING
 
+import joblib
 import numpy as np
 
-from skautkc.datasets._columns import ColumnFinder
-from skautkc.datasets._duckdb import Session, connect
-from skautkc.datasets._files import FORMATS, open_decompressed
+from skautkc._warn import warn_user
+from skautkc.datasets._columns import ColumnFinder, Contents, shorten
+from skautkc.datasets._labels import text_array
+from skautkc.datasets._margins import find_notes, find_totals
+from skautkc.datasets._pandas import import_pandas
 from skautkc.datasets._table import Table
-
-MAX_LINE_LENGTH = 2_000_000  # DuckDB's own limit
-_HEAD_ROWS = 20
-_FLAGS = ("true", "false")
-# A lone "" is no blank row: it is how pandas writes a missing value in a single column.
-_BLANK_ROW = re.compile(r'(?!""$)(?:[\s,;|]|"")*+')
-# Left to itself, the sniffer may take "'" for a quote and "#" for a comment, and skip rows.
-_DIALECT = """quote = '"', escape = '"', comment = '', skip = 0"""
-_LAYOUT_ADVICE = (
-    " Every row needs the same number of cells, and quotes around any that holds the separator. "
-    "If the separator was mistaken, pass delimiter=. If a title stands above the table, pass "
-    "skip_rows=."
+from skautkc.datasets._text_blocks import MARGIN, Block, batch_blocks, read_blocks
+from skautkc.datasets._text_cells import FLAGS, CellReader, Values, read_values
+from skautkc.datasets._text_file import TextFile, TextOptions
+from skautkc.datasets._text_frame import find_spoilt_numbers, make_frame
+from skautkc.datasets._text_layout import (
+    ALIGNED_ADVICE,
+    check_not_aligned,
+    choose_splitter,
+    sample_rows,
 )
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass(frozen=True)
-class TextOptions:
-    header: bool | None = None
-    delimiter: str | None = None
-    decimal: str = "."
-    encoding: str = "utf-8"
-    skip_rows: int = 0
-    na_values: tuple[str, ...] = ()
+_HEAD_ROWS = 20
+_MAX_THREADS = 4
 
 
 class TextTable(Table):
     """Every row counts as data until `use_header` is called."""
 
-    def __init__(self, session: Session, copy: Path, lines: np.ndarray, options: TextOptions):
-        super().__init__(session)
-        self.options = options
-        self._copy, self._lines = str(copy), lines
-        self._empty_cells = ["", *options.na_values]
-        self.names = []
-        self.delimiter, self.width, self.sniffed_header = self._sniff()
-        self.head = self._first_rows()
-        used_width = self.width if self.head[0][-1] else self._width_in_use()
-        self.has_trailing_separator = used_width < self.width
-        if self.has_trailing_separator:
-            self.width = used_width  # DuckDB accepts empty cells past the last column
-            self.head = self._first_rows()
+    def __init__(self, path: Path, options: TextOptions) -> None:
+        self.path, self.options, self.names = path, options, []
+        self.cells = CellReader(options)
+        self._splitter = choose_splitter(TextFile(path, options))
+        self.delimiter = self._splitter.delimiter
+        rows = list(sample_rows(self._splitter))
+        if not rows:
+            raise ValueError(f"{path} has no rows of data.")
+        check_not_aligned(self._splitter, rows)
+
+        self._first_row = rows[0]
+        self.width = len(rows[0].cells)
+        if all(row.used_width < self.width for row in rows):
+            blocks = read_blocks(self._splitter, rows[0], skip_first=False)
+            self.width = min(self.width, max(int(b.used_widths.max(initial=1)) for b in blocks))
+        self.has_trailing_separator = any(len(row.cells) > self.width for row in rows)
+        for row in rows[:_HEAD_ROWS]:
+            self._check_width(row.line, len(row.cells), row.used_width)
+        self.sample = [row.cells[: self.width] for row in rows if len(row.cells) >= self.width]
+        self._has_warned = False
+        # These describe the rows that were last read.
+        self._lines = np.empty(0, int)
+        self._blank_lines: list[int] = []
+        self._last_rows: deque[list[str]] = deque(maxlen=MARGIN)
+
+    @property
+    def head(self) -> list[list[str]]:
+        return self.sample[: _HEAD_ROWS - bool(self.names)]
 
     def use_header(self) -> None:
-        self.names, *self.head = self.head
-
-    def inner_blank_lines(self) -> list[int]:
-        """Where each run of blank lines between two rows of data starts."""
-        lines = self._lines[bool(self.names) :]
-        return (lines[:-1][np.diff(lines) > 1] + 1).tolist()
+        self.names = [name.strip() for name in self.sample.pop(0)]
 
     def finder(self) -> ColumnFinder:
         advice = " If a title stands above the table, pass skip_rows=."
         if self.width == 1:
             advice += (
                 " If the separator is unusual, pass delimiter=, and for an svmlight file "
-                "format='svmlight'. A quote that is never closed also leaves a single column."
+                "format='svmlight'."
             )
         return ColumnFinder(self.path, self.width, self.names, advice)
 
-    def select_many(self, expressions: Sequence[str], **parameters: Any) -> list[np.ndarray]:
-        source = f"(FROM {self._source()} OFFSET {int(bool(self.names))})"
-        return self.session.columns(
-            expressions, source, file=self._copy, delim=self.delimiter, **parameters
-        )
-
-    def numbers(self, positions: Sequence[int]) -> list[np.ndarray]:
-        columns = self.select_many([self._column_as_numbers(position) for position in positions])
-        # Any column may hold na_values, because they can be numbers, such as -999.
-        unsettled = [
-            index
-            for index, column in enumerate(columns)
-            if self.options.na_values or np.ma.is_masked(column)
-        ]
-        if unsettled:
-            lookups = [
-                f"list_position($empty, trim(coalesce(c{positions[index]}, '')))"
-                for index in unsettled
-            ]
-            results = self.select_many(lookups, empty=self._empty_cells)
-            for index, found in zip(unsettled, results, strict=True):
-                columns[index] = np.ma.where(np.ma.getmaskarray(found), columns[index], np.nan)
-        return columns
-
-    def are_numbers(self, cells: Sequence[str]) -> np.ndarray:
-        """Whether each cell could be a feature's value. An empty one could."""
-        [numbers] = self.session.columns(
-            [self._as_number("cell")],
-            "unnest($cells::VARCHAR[]) AS t(cell)",
-            cells=[
-                "0" if cell in self._empty_cells or cell.lower() in _FLAGS else cell
-                for cell in map(str.strip, cells)
-            ],
-        )
-        return ~np.ma.getmaskarray(numbers)
+    def inner_blank_lines(self) -> list[int]:
+        """Where each run of blank lines between two rows of data starts."""
+        blanks = np.array(self._blank_lines, int)
+        rows_below, firsts = np.unique(np.searchsorted(self._lines, blanks), return_index=True)
+        return blanks[firsts[(rows_below > 0) & (rows_below < len(self._lines))]].tolist()
 
     def describe_row(self, row: int) -> str:
-        lines = self._lines[bool(self.names) :]
-        if len(self.select("c0 IS NULL")) != len(lines):  # a cell spans lines
-            return f"row {row + 1} of the data"
-        return f"row {row + 1} of the data (line {lines[row]})"
+        return f"row {row + 1} of the data (line {self._lines[row]})"
+
+    def read(self, features: Sequence[int], target: int | None) -> Contents:
+        values = self._read(features, [] if target is None else [target], self.cells)
+        return self._contents(values.numbers, values, features, target)
+
+    def read_frame(
+        self, features: Sequence[int], target: int | None, text: Collection[int]
+    ) -> Contents:
+        reader, flags = CellReader(self.options, keep_codes=True), self._flags(features)
+        found = {
+            position
+            for position in features
+            if any(reader.value(row[position], position in flags) is None for row in self.head)
+        }
+        while True:  # a second time if text turns up below the head
+            as_text = sorted(found.union(text).intersection(features))
+            numeric = sorted(set(features).difference(as_text))
+            values = self._read(numeric, as_text + ([] if target is None else [target]), reader)
+            if not values.faults:
+                break
+            found.update(values.faults)
+        for position, column in zip(as_text, values.texts.T, strict=False):
+            if position not in text and (doubt := find_spoilt_numbers(column, reader)):
+                row, advice = doubt
+                warn_user(
+                    f"{self.locate(row, position)}: {shorten(column[row])!r} is not a number, so "
+                    f"the whole column is loaded as text. {advice} If it is text, name it in "
+                    "text_columns=."
+                )
+        frame = make_frame(values, numeric, as_text, flags, reader)[list(features)]
+        return self._contents(frame, values, features, target)
+
+    def read_text(self, position: int) -> np.ndarray:
+        return self._read([], [position], self.cells).texts[:, 0]
+
+    def read_labels(self, position: int) -> np.ndarray:
+        return self._as_labels(self.read_text(position), position)
 
     def advise_on(self, cell: str) -> str:
         if re.search(r"\s\d+:\S", cell):
             return "If this is an svmlight file, pass format='svmlight'."
+        if notation := self.cells.advise_on(cell):
+            return f"{notation} If the table was split in the wrong places, pass delimiter=."
         if self.width == 1 and len(cell.split()) > 1:
             return (
                 "If single spaces separate the columns, as np.savetxt writes them, pass "
-                "delimiter=' '. Columns aligned with several spaces need np.loadtxt."
+                f"delimiter=' '. {ALIGNED_ADVICE} To load text, pass as_frame=True."
             )
-        if re.fullmatch(r"[\d\s.,;'\u2019eE+-]*\d", cell.strip()):
-            comma = "If that is a decimal comma, pass decimal=',' (and delimiter=). "
-            return (
-                f"{comma if ',' in cell else ''}Thousands separators must be removed, and a "
-                "column of dates or codes left out with drop=."
-            )
-        return (
+        advice = (
             "Correct it, or pass na_values= if it marks a missing value. If the whole column is "
-            "text, make it the target= or leave it out with drop=. If the table was split in the "
-            "wrong places, pass delimiter=, or skip_rows= for the lines above its header."
+            "text, pass as_frame=True, make it the target= or leave it out with drop=. If the "
+            "table was split in the wrong places, pass delimiter=. For lines above its header "
+            "pass skip_rows=, and for lines below its end skip_footer=."
         )
+        if re.search(r"\d,\d", cell):
+            advice += " If the file has decimal commas, pass decimal=','."
+        return advice
 
-    def _sniff(self) -> tuple[str, int, bool]:
-        given = {} if self.options.delimiter is None else {"delim": self.options.delimiter}
-        # Without ignore_errors, one ragged row makes the sniffer settle for a single column.
-        [layout] = self.session.rows(
-            f"SELECT Delimiter, len(Columns), HasHeader FROM sniff_csv($file, {_DIALECT}, "
-            "ignore_errors = true, auto_type_candidates = ['BOOLEAN', 'DOUBLE'], nullstr = $empty, "
-            f"decimal_separator = $decimal, sample_size = 1000{', delim = $delim' * len(given)})",
-            file=self._copy,
-            empty=self._empty_cells,
-            decimal=self.options.decimal,
-            **given,
-        )
-        return layout
+    def _contents(
+        self,
+        data: "np.ndarray | pd.DataFrame",
+        values: Values,
+        features: Sequence[int],
+        target: int | None,
+    ) -> Contents:
+        labels = None if target is None else self._as_labels(values.texts[:, -1], target)
+        self._warn_of_margins(values)
+        # With no label to miss, a sample that lacks every feature looks like a blank row.
+        if target is None and (blanks := self.inner_blank_lines()):
+            warn_user(
+                f"{self.path}: blank rows between the samples are left out, the first on line "
+                f"{blanks[0]}. To keep a sample whose features are all missing, write nan."
+            )
+        return Contents(data, labels, self.feature_names(features))
 
-    def _first_rows(self) -> list[list[str]]:
-        # A malformed row can be passed over here, because reading the data reports it.
-        rows = self._rows(f"FROM {self._source(strict=False)} LIMIT {_HEAD_ROWS}")
-        rows = rows or self._rows(f"FROM {self._source()} LIMIT {_HEAD_ROWS}")
-        return [[(cell or "").strip() for cell in row] for row in rows]
+    def _warn_of_margins(self, values: Values) -> None:
+        n_rows = len(self._lines)
+        ends = dict(enumerate(self.sample[:MARGIN]))
+        last_rows = self._splitter.rows(chain.from_iterable(self._last_rows), 0)
+        ends |= dict(enumerate((row.cells for row in last_rows), n_rows - len(self._last_rows)))
+        inner = self.sample[MARGIN : max(0, n_rows - MARGIN)]
+        totals = find_totals(values.numbers, list(ends))
+        odd = totals | find_notes(ends, inner, values.texts, self.cells)
+        n_above = next((row for row in range(n_rows) if row not in odd), 0)
+        n_below = next((count for count in range(n_rows) if n_rows - 1 - count not in odd), 0)
 
-    def _width_in_use(self) -> int:
-        """The number of columns up to the last that has a name or a value."""
-        [in_use] = self._rows(f"SELECT bool_or(COLUMNS(*) <> '') FROM {self._source(strict=False)}")
-        return max((position + 1 for position, flag in enumerate(in_use) if flag), default=1)
+        def point_out(row: int, kind: str, remedy: str) -> None:
+            start = shorten(next(filter(str.strip, ends[row]), ""))
+            warn_user(
+                f"{self.path}, {self.describe_row(row)}, which starts with {start!r}, looks like "
+                f"{'a total of the other rows' if row in totals else kind}, but is loaded as a "
+                f"sample. To leave it out, {remedy}."
+            )
 
-    def _source(self, strict: bool = True) -> str:
-        columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(self.width))
-        # In a file of one column, DuckDB reads a blank line as a row of NULL.
-        return (
-            "(FROM read_csv($file, auto_detect = false, header = false, hive_partitioning = false, "
-            f"delim = $delim, {_DIALECT}, columns = {{{columns}}}, ignore_errors = {not strict}"
-            + (", allow_quoted_nulls = false) WHERE c0 IS NOT NULL)" if self.width == 1 else "))")
-        )
+        if n_above:
+            skip = f"pass skip_rows={self._lines[n_above] - 1}"
+            point_out(0, "a title", "remove it from the file" if self.names else skip)
+        if n_below:
+            skip = f"pass skip_footer={self.options.skip_footer + n_below}"
+            point_out(n_rows - n_below, "a footer", skip)
 
-    def _column_as_numbers(self, position: int) -> str:
-        """A column of True and False, as pandas writes it, becomes 1 and 0."""
-        seen = {row[position] for row in self.head}.difference(self._empty_cells)
-        if seen and all(cell.lower() in _FLAGS for cell in seen):
-            return f"TRY_CAST(trim(c{position}) AS BOOLEAN)::DOUBLE"
-        return self._as_number(f"coalesce(c{position}, 'nan')")
+    def _as_labels(self, cells: np.ndarray, position: int) -> np.ndarray:
+        advice = " If they stand below the table's end, pass skip_footer=."
+        return self.check_labels(text_array(cells.tolist()), position, advice)
 
-    def _as_number(self, cell: str) -> str:
-        """SQL for a cell's value, which is NULL if it is not a number."""
-        # DuckDB alone would read the identifier 3_12 as 312.
-        if self.options.decimal == ",":
-            return f"TRY_CAST(translate({cell}, ',._', '.??') AS DOUBLE)"
-        return f"TRY_CAST(replace({cell}, '_', '?') AS DOUBLE)"
+    def _flags(self, positions: Sequence[int]) -> set[int]:
+        """The columns of True and False, as pandas writes them."""
+        flags, head = set(), self.head
+        for position in positions:
+            cells = (row[position].strip() for row in head)
+            filled = (cell.lower() for cell in cells if cell not in self.cells.gaps)
+            if next(filled, None) in FLAGS and all(cell in FLAGS for cell in filled):
+                flags.add(position)
+        return flags
 
-    def _rows(self, query: str) -> list[tuple[Any, ...]]:
-        return self.session.rows(query, file=self._copy, delim=self.delimiter)
+    def _read(self, numeric: Sequence[int], text: Sequence[int], reader: CellReader) -> Values:
+        """Text among the numbers is an error, unless `reader` reads for a frame."""
+        numbers, is_integer = np.empty((0, len(numeric))), np.ones(len(numeric), bool)
+        texts, lines, faults = [np.empty((0, len(text)), object)], [np.empty(0, int)], {}
+        for batch_lines, values in self._parse(numeric, text, reader):
+            n_above = len(numbers)
+            # Growing in place needs half the memory of joining the blocks at the end.
+            numbers.resize((n_above + len(batch_lines), len(numeric)), refcheck=False)
+            numbers[n_above:] = values.numbers
+            is_integer &= values.is_integer
+            texts.append(values.texts)
+            lines.append(batch_lines)
+            faults |= values.faults
+            if faults and not reader.keep_codes:
+                self._lines = np.concatenate(lines)
+                row, position, cell = min((row, p, cell) for p, (row, cell) in faults.items())
+                raise self.not_a_number(n_above + row, position, cell, self.advise_on(cell))
+        self._lines = np.concatenate(lines)
+        if not len(numbers):
+            raise ValueError(f"{self.path} has no rows of data.")
+        return Values(numbers, is_integer, np.concatenate(texts), faults)
 
+    def _parse(
+        self, numeric: Sequence[int], text: Sequence[int], reader: CellReader
+    ) -> Iterator[tuple[np.ndarray, Values]]:
+        """The lines and values of each batch of rows. Threads convert while the next is read."""
+        import_pandas()
+        flags, n_threads = self._flags(numeric), min(joblib.cpu_count(), _MAX_THREADS)
+        ahead: deque[tuple[np.ndarray, Future[Values]]] = deque()
+        with ThreadPoolExecutor(n_threads) as pool:
+            for batch in batch_blocks(self._checked_blocks()):
+                lines = np.concatenate([block.lines for block in batch])
+                ahead.append((lines, pool.submit(read_values, batch, reader, numeric, text, flags)))
+                if len(ahead) > n_threads:
+                    done, future = ahead.popleft()
+                    yield done, future.result()
+            for done, future in ahead:
+                yield done, future.result()
 
-@contextmanager
-def open_text(path: Path, options: TextOptions) -> Iterator[TextTable]:
-    # DuckDB reads a copy: it knows few encodings and compressions, and stops at mixed line endings
-    # and at lines of spaces.
-    with TemporaryDirectory() as folder, connect(path, _LAYOUT_ADVICE) as session:
-        copy = Path(folder, "table.csv")
-        lines = _copy_as_utf8(path, copy, options)
-        yield TextTable(session, copy, lines, options)
+    def _checked_blocks(self) -> Iterator[Block]:
+        self._blank_lines = []
+        self._last_rows.clear()
+        for block in read_blocks(self._splitter, self._first_row, bool(self.names)):
+            self._blank_lines += block.blank_lines
+            self._last_rows += block.last_rows
+            if not len(block.lines):
+                continue
+            odd = ((block.written_widths < self.width) | (block.used_widths > self.width)).argmax()
+            self._check_width(block.lines[odd], block.written_widths[odd], block.used_widths[odd])
+            if (row := block.merged_row) and self.options.quoting is None and not self._has_warned:
+                self._has_warned = True
+                warn_user(
+                    f"{self.path}: quotes join lines {row.line} to "
+                    f"{row.line + len(row.source) - 1} into one row, though each looks like a "
+                    "whole row. Pass quoting=False if quotes are ordinary characters in this "
+                    "file, or quoting=True if the cell really spans those lines."
+                )
+            yield block
 
-
-def _copy_as_utf8(path: Path, copy: Path, options: TextOptions) -> np.ndarray:
-    """Write the file with its blank and skipped rows emptied; return the other lines' numbers."""
-    kept = array("q")
-    with open_decompressed(path) as stream, copy.open("w", encoding="utf-8", newline="") as out:
-        text = io.TextIOWrapper(stream, encoding=options.encoding)
-        try:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
-                line = line.removeprefix("\ufeff")
-                if "\0" in line:
-                    raise UnicodeError(f"line {number} holds a null character")
-                if len(line) >= MAX_LINE_LENGTH:
-                    raise ValueError(
-                        f"{path}, line {number} is past the limit of {MAX_LINE_LENGTH:,} "
-                        "characters. Store data this wide as .npy or svmlight."
-                    )
-                if number <= options.skip_rows or _BLANK_ROW.fullmatch(line):
-                    out.write("\n")
-                else:
-                    out.write(line)
-                    kept.append(number)
-        except UnicodeError as error:
+    def _check_width(self, line: int, written: int, used: int) -> None:
+        if written < self.width or used > self.width:
             raise ValueError(
-                f"{path} is not {options.encoding} text ({error}). Pass its encoding=, such as "
-                "'cp1252' or 'utf-16'. If it is not text, pass its format=, or save it as one of "
-                f"{', '.join(FORMATS)}."
-            ) from None
-    if not kept:
-        raise ValueError(f"{path} has no rows of data.")
-    return np.asarray(kept)
+                f"{self.path}, line {line} has {written} cells between {self.delimiter!r}, but "
+                f"line {self._first_row.line} has {self.width}. Every row needs the same number, "
+                "and quotes around any cell that holds the separator. If the separator was "
+                "mistaken, pass delimiter=. For a title above the table pass skip_rows=, and for "
+                f"notes below it skip_footer=. {ALIGNED_ADVICE * (self.delimiter == ' ')}".rstrip()
+            )

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from skautkc.datasets import _cifar, _places365, _tiny_imagenet
+from skautkc.datasets import _cifar, _places365, _text_blocks, _tiny_imagenet
 from skautkc.datasets._download import Archive
 
 
@@ -77,3 +77,10 @@ def write(tmp_path):
         return file
 
     return write
+
+
+@pytest.fixture
+def tiny_blocks(monkeypatch):
+    """A small text file is read in many parts, as a large one is."""
+    monkeypatch.setattr(_text_blocks, "BLOCK_CHARACTERS", 12)
+    monkeypatch.setattr(_text_blocks, "BATCH_BLOCKS", 2)

@@ -2,6 +2,8 @@
 
 import gzip
 import pickle
+import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from skautkc.datasets import load_features
+from skautkc.datasets._duckdb import connect
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -99,6 +102,21 @@ def test_the_advice_on_a_partitioned_folder_works(tmp_path):
 def test_another_format_is_not_taken_for_text(write, name):
     with pytest.raises(ValueError, match="Save the data in one of these formats"):
         load_features(write(b"ARROW1\0\0\xff", name))
+
+
+def test_duckdbs_own_troubles_are_not_blamed_on_the_file(tmp_path):
+    with (
+        pytest.raises(MemoryError, match=r"a\.parquet"),
+        connect(tmp_path / "a.parquet") as database,
+    ):
+        database.execute("SET memory_limit = '1MB'; SELECT list(range) FROM range(10000000)")
+
+
+def test_ctrl_c_during_a_query_stays_a_keyboard_interrupt(tmp_path):
+    with pytest.raises(KeyboardInterrupt), connect(tmp_path) as database:  # noqa: PT012
+        database.execute("SET threads = 1")  # only the calling thread looks for signals
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        database.execute("SELECT sum(hash(range)) FROM range(500000000)").fetchall()
 
 
 def test_a_parquet_path_is_no_pattern_and_adds_no_column(tmp_path):

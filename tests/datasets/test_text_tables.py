@@ -5,13 +5,15 @@ import io
 import lzma
 import subprocess
 import sys
+import tempfile
 import warnings
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -158,7 +160,7 @@ def test_a_missing_label_is_an_error_with_its_row_and_column(write, cell):
 def test_a_malformed_row_is_never_skipped_or_padded(write, row, position):
     rows = ["a,b,y"] + ["1,2,cat"] * 3000
     rows.insert(position, row)
-    with pytest.raises(ValueError, match=rf"Line: {position + 1}\b|quote that is never closed"):
+    with pytest.raises(ValueError, match=rf"line {position + 1} has"):
         load_features(write("\n".join(rows)), target="y")
 
 
@@ -330,6 +332,14 @@ def test_names_are_never_patterns_or_sql(write):
         (CLEAN, {}, "'café' is not a number.*target="),
         ("y,a,y\n1,2,3\n", {"target": "y"}, r"several columns.*\[0, 2\]"),
         ("1 1:0.5 2:1\n2 2:1\n", {}, "format='svmlight'"),
+        (
+            "% Iris\n\n@RELATION iris\n@attribute a real\n@data\n1,a\n",
+            {"target": -1},
+            "an ARFF file",
+        ),
+        (CLEAN, {"decimal": ",", "thousands": ","}, "thousands must"),
+        (CLEAN, {"delimiter": '"'}, "delimiter must"),
+        (CLEAN, {"text_columns": "kind"}, "with as_frame=True"),
         pytest.param("1," * 1_000_001, {}, "past the limit", id="long line"),
     ],
 )
@@ -367,11 +377,144 @@ def test_what_the_csv_module_writes_is_read_back_exactly(tmp_path_factory, rows,
     assert y.tolist() == [row[2] for row in rows]
 
 
-def test_rows_keep_their_order_in_a_file_that_is_read_in_parallel(write):
-    file = write("".join(f"{i},{'0' * 150}.5,c{i}\n" for i in range(150_000)))
-    data, y = load_features(file, target=-1, return_X_y=True)
-    assert_array_equal(data[:, 0], np.arange(150_000))
-    assert y.tolist() == [f"c{i}" for i in range(150_000)]
+@pytest.mark.usefixtures("tiny_blocks")
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    labels=st.lists(st.text('a0,"\n\r é', min_size=1, max_size=4).filter(str.strip), min_size=1),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    ending=st.sampled_from(["\r\n", "\r\n\r\n"]),
+)
+def test_rows_are_the_same_wherever_the_blocks_end(tmp_path_factory, labels, quoting, ending):
+    file = tmp_path_factory.mktemp("table") / "table.csv"
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream, quoting=quoting, lineterminator=ending)
+        writer.writerows([("y", "a"), *zip(labels, range(len(labels)), strict=True)])
+    with warnings.catch_warnings(action="ignore"):
+        data, y = load_features(file, target="y", return_X_y=True)
+    assert (data[:, 0].tolist(), y.tolist()) == (list(range(len(labels))), labels)
+
+
+@pytest.mark.parametrize("label", ["a\n;\nb", "a\n,\nb", "a\n \nb", "a\r\nb", "a\n\ufeffb"])
+def test_quoted_cells_are_never_altered(write, label):
+    assert load_features(write(f'a,y\n1,"{label}"\n'), target="y").target.tolist() == [label]
+
+
+def test_quotes_that_join_whole_rows_are_pointed_out(write):
+    file = write('a\ty\n1\t"big\n2\tcat\n3\t12"\n4\tdog\n')
+    with pytest.warns(UserWarning, match="lines 2 to 4.*quoting=False") as caught:
+        assert len(load_features(file, target="y").data) == 2
+    assert caught[0].filename == __file__
+    assert len(load_features(file, target="y", quoting=True).data) == 2
+    labels = load_features(file, target="y", quoting=False).target
+    assert labels.tolist() == ['"big', "cat", '12"', "dog"]
+
+
+def test_stray_quotes_are_kept_or_refused_but_never_dropped(write):
+    assert load_features(write('a,y\n1,5" nail\n'), target="y").target.tolist() == ['5" nail']
+    with pytest.raises(ValueError, match=r"line 2 has a quoted cell.*quoting=False"):
+        load_features(write('a,y\n1,"big" cat\n'), target="y")
+
+
+@pytest.mark.parametrize("mark", [-999, -999.0, "-999", "-9.99e2"])
+@pytest.mark.parametrize("decimal", ".,")
+def test_a_missing_mark_matches_however_the_number_is_written(write, mark, decimal):
+    content = "a;b\n-999.0;1\n-999;-999.00\n2;-999.5\n".replace(".", decimal)
+    data = load_features(write(content), na_values=mark, decimal=decimal).data
+    assert_array_equal(data, [[np.nan, 1], [np.nan, np.nan], [2, -999.5]])
+
+
+def test_the_advice_on_a_comma_in_a_number_names_both_readings(write):
+    file = write('a,y\n"1,200",cat\n950,dog\n')
+    with pytest.raises(ValueError, match=r"1200, pass.*thousands=','.*1\.2, pass decimal=','"):
+        load_features(file, target="y")
+    assert load_features(file, target="y", thousands=",").data.tolist() == [[1200], [950]]
+    assert load_features(file, target="y", decimal=",").data.tolist() == [[1.2], [950]]
+
+
+def test_thousands_come_in_groups_of_three(write):
+    arguments = {"decimal": ",", "thousands": ".", "target": "y"}
+    assert load_features(write("a;y\n1.200,5;cat\n"), **arguments).data.tolist() == [[1200.5]]
+    with pytest.raises(ValueError, match=r"'1\.25' is not a number"):
+        load_features(write("a;y\n1.25;cat\n"), **arguments)
+
+
+@pytest.mark.parametrize("label", ["b", '"b"'])
+@pytest.mark.parametrize("gap", ["  ", "     "])
+def test_columns_that_are_aligned_with_spaces(write, gap, label):
+    file = write(f"10.5{gap}2.5 a\n 1.5 20.5 {label}  \n")
+    with pytest.raises(ValueError, match=r"aligned with spaces.*\\s\+"):
+        load_features(file, target=-1, delimiter=" ")
+    data, y = load_features(file, target=-1, delimiter=r"\s+", return_X_y=True)
+    assert (data.tolist(), y.tolist()) == ([[10.5, 2.5], [1.5, 20.5]], ["a", "b"])
+
+
+def test_even_padding_is_pointed_out(write):
+    with pytest.warns(UserWarning, match="empty columns.*aligned with spaces"):
+        load_features(write("1.5  2.5 a\n3.5  4.5 b\n"), target=-1, delimiter=" ")
+
+
+ANIMALS = "cat,4,6\ndog,5,2\ncat,1,5\n"
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize(
+    ("content", "row", "remedy"),
+    [
+        (ANIMALS + "Total,10,13\n", "line 4.*'Total'.*a total", {"skip_footer": 1}),
+        ("y,a,b\n" + ANIMALS + "合計,10,\n\n", "line 5.*a total", {"skip_footer": 1}),
+        (ANIMALS + "Source: x,,\n", "line 4.*'Source: x'.*a footer", {"skip_footer": 1}),
+        (ANIMALS + "Summe,10,13\n,,\nQuelle,,\n", "line 4.*'Summe'", {"skip_footer": 2}),
+        ("Animals,,\n,,\n" + ANIMALS, "line 1.*'Animals'.*a title", {"skip_rows": 2}),
+        ("All,10,13\n" + ANIMALS, "line 1.*a total", {"skip_rows": 1}),
+    ],
+)
+def test_titles_totals_and_footers_load_with_a_warning(write, content, row, remedy, as_frame):
+    file, [(argument, count)] = write(content), remedy.items()
+    with pytest.warns(UserWarning, match=f"{row}.*{argument}={count}"):
+        assert len(load_features(file, target=0, as_frame=as_frame).data) > 3
+    data = load_features(file, target=0, as_frame=as_frame, **remedy).data
+    assert np.asarray(data).tolist() == [[4, 6], [5, 2], [1, 5]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ANIMALS + "Total,3,7\n",
+        ANIMALS + "dog,,\n",
+        "a,1\nb,2\nc,3\n",
+        "a,1,0,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
+        "".join(f"c{row},{'' if row % 2 else row},\n" for row in range(20)),
+    ],
+)
+def test_ordinary_rows_at_the_ends_get_no_warning(write, content):
+    assert len(load_features(write(content), target=0, header=False).data) == content.count("\n")
+
+
+def test_a_footer_of_any_shape_can_be_skipped(write):
+    file = write(CLEAN + '\n"Source: x\nPrinted, with care, in 2024, by y\n\n')
+    assert_clean(load_features(file, target="kind", skip_footer=2))
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_one_long_label_does_not_widen_the_others(tmp_path, name):
+    frame = pd.DataFrame({"a": 0.5, "y": ["x" * 2000, *map(str, range(5000))]})
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    frame.to_parquet(tmp_path / "table.parquet")
+    loaded = load_features(tmp_path / name, target="y")
+    assert loaded.target.tolist() == frame["y"].tolist()
+    assert loaded.target.nbytes + loaded.target_names.nbytes < 100_000
+
+
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, MemoryError])
+def test_an_interruption_is_not_blamed_on_the_file(write, monkeypatch, kind):
+    monkeypatch.setattr(pd, "read_csv", Mock(side_effect=kind))
+    with pytest.raises(kind):
+        load_features(write(CLEAN), target="kind")
+
+
+def test_no_temporary_folder_is_needed(write, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert_clean(load_features(write(CLEAN.encode("utf-16")), target="kind", encoding="utf-16"))
 
 
 def test_loading_does_not_import_torch(write):
@@ -382,10 +525,11 @@ def test_loading_does_not_import_torch(write):
     subprocess.run([sys.executable, "-c", code, write(CLEAN)], check=True)
 
 
-def test_a_missing_reader_names_its_extra(write, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
+@pytest.mark.parametrize(("package", "name"), [("pandas", "a.csv"), ("duckdb", "a.parquet")])
+def test_a_missing_reader_names_its_extra(write, monkeypatch, package, name):
+    monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match="'tables' extra"):
-        load_features(write(CLEAN))
+        load_features(write(CLEAN, name))
 
 
 def test_letter_recognition(real_data):
