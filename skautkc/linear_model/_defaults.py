@@ -48,26 +48,20 @@ def choose_intercept_scaling(settings: Settings, typical: float) -> float:
     return typical if is_auto(settings.radius) else 1.0
 
 
-def choose_radius(
-    settings: Settings, typical: float, longest: float, weights: np.ndarray, n_classes: int
-) -> float:
+def choose_radius(settings: Settings, typical: float, longest: float, n_classes: int) -> float:
     if not isinstance(settings.radius, str):
         return settings.radius
     reach = _CURVED_REACH if settings.kernel in KERNELS_WITH_GAMMA else _FLAT_REACH
     # The step is in proportion to radius / longest, so this keeps one long row from stalling it.
     radius = reach / typical * (longest / typical)
-    # Likewise for one heavy step: the largest weight over their root mean square.
-    unevenness = 1 / math.sqrt(np.mean(np.square(weights / weights.max())))
     if settings.geometry != "l1l2":
-        return radius * unevenness
+        return radius
     # Weights are the radius times the q-th power of a dual row. This factor makes them move about
     # as fast as Euclidean ones, once they are as long.
     q = max(1.0, math.log(n_classes))
     outlier = max(1.0, longest / (_USUAL_LONGEST * typical))
     with np.errstate(over="ignore"):  # The steps are checked.
-        return float(
-            radius / outlier * np.power(2 * math.sqrt(n_classes) * unevenness * outlier, q)
-        )
+        return float(radius / outlier * np.power(2 * math.sqrt(n_classes) * outlier, q))
 
 
 def choose_epochs(max_epochs: object) -> int:

@@ -79,7 +79,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         at most `radius`.
     radius : float or "auto", default="auto"
         The size of the set: a smaller one regularises more and has a tighter bound. "auto" aims
-        at accuracy, and adapts to the rows' lengths and weights, the geometry and the kernel.
+        at accuracy, whatever the unit of X; see the notes.
     k : int, default=1
         How many rivals the loss averages over: 1 for accuracy, about K for AUTKC@K. At most
         ``n_classes - 1`` are used.
@@ -145,6 +145,25 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names that are all strings.
+
+    Notes
+    -----
+    With m the rows' median length and L the longest, the automatic radius is ``15 L / m**2``, or
+    ``100 L / m**2`` with a kernel that has a `gamma`. For "l1l2" and C classes it is multiplied by
+    ``(2 v sqrt(C))**max(1, ln C) / v``, where ``v = max(1, L / (3 m))``. One long row shortens
+    every step, and the radius makes up for that. Still, clip or remove rows that are hundreds of
+    times longer than the rest, because each mistake on one undoes many steps. The three
+    geometries score about alike with this radius, and differ when you give one.
+
+    The loss for ``k=1``, the three sets and the constant step are the paper's, with a margin of 1.
+    A larger `k`, row weights and shrinking steps are extensions, and the projections and the
+    constants of the bound were derived for this library. It departs from the paper in three ways:
+
+    - The l1/l2 mirror map is ``kappa radius**(2 - p) / p * sum(norm(w_i)**p)``. The paper's lacks
+      the power of the radius, so its printed bound holds only for a radius of 1.
+    - Its exponent q is at least 1, because the paper's is not strongly convex for two classes.
+    - The "prior" geometry has a radius for each class, which equals the paper's score weights and
+      weighted norm. Any positive priors are valid, where the paper wants them nearly known.
 
     References
     ----------
@@ -248,7 +267,9 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
 
         The first batch settles everything that depends on the data, such as an "auto" radius, so
         it should be typical. Steps shrink as one over the square root of their number. Each call
-        also copies the model, so wide models want batches of many rows.
+        also copies the model, so wide models want batches of many rows. With a kernel, a row that
+        comes again in a later call can become a second support vector, so use `fit` for several
+        epochs.
 
         Parameters
         ----------
@@ -366,8 +387,10 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         sampling with replacement it is that of the training rows. After a single pass or
         `partial_fit` it is that of the population, provided that the rows were independent
         draws, each seen once, and that the first batch reached the population's limits on a row's
-        length and weight, as normalised rows do. A model of zeros has a loss of 1 on every row,
-        so a bound above the mean row weight says little. That is usual with ``radius="auto"``.
+        length and weight, as normalised rows do; otherwise the bound is an estimate. Neither the
+        settings nor any preprocessing may have been fitted to those rows. A model of zeros has a
+        loss of 1 on every row, so a bound above the mean row weight says little. That is usual
+        with ``radius="auto"``, and by orders of magnitude for "l1l2".
 
         Parameters
         ----------
@@ -382,7 +405,28 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         Raises
         ------
         ValueError
-            If the proof does not cover how the model was trained.
+            If the proof does not cover how the model was trained: after reshuffled epochs,
+            `add_classes`, or `partial_fit` on top of sampling with replacement. The population's
+            bound also refuses settings that come from the rows, and names what to give instead.
+
+        Notes
+        -----
+        Let a_t be the step sizes, L be `max_norm_`, R the radius, R_i that of class i, and C the
+        number of classes. Let c be the mean row weight, or for the population the largest::
+
+            expected excess <= B = (U**2 + G**2 / 2 * sum(a_t**2)) / sum(a_t)
+            excess <= B + c min(2 D, 1 + D) sqrt(2 ln(1 / delta) sum(a_t**2)) / sum(a_t)
+
+                         U**2              G**2                  D
+            "euclidean"  C R**2 / 2        (1 + 1/k) (c L)**2    2 R L
+            "prior"      sum(R_i**2) / 2   (1 + 1/k) (c L)**2    2 R L
+            "l1l2"       kappa R**2 / p    (c L)**2              R L
+
+        Here ``q = max(1, ln C)``, ``p = 1 + 1/q`` and ``kappa = q C**(1/q)``. For n steps, `fit`
+        takes ``a = step_scale sqrt(2) U / (G sqrt(n))``. A `step_scale` of 1 gives the smallest
+        bound, though not always the best model. In `partial_fit`, n counts the steps to the end of
+        the batch, and the average weights each iterate by its step size. The second bound comes
+        from the Azuma-Hoeffding inequality, because the paper's has inconsistent units as printed.
 
         Examples
         --------
@@ -487,7 +531,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         self.intercept_scaling_ = choose_intercept_scaling(settings, typical)
         self.max_norm_ = self._longest(squares)
         longest = self.max_norm_ or 1.0
-        self.radius_ = choose_radius(settings, typical, longest, weights[rows], n_classes)
+        self.radius_ = choose_radius(settings, typical, longest, n_classes)
         # Later batches leave this alone, because the proof needs steps that are fixed in advance.
         self._first_step = self._make_geometry().step_size(longest, float(weights.max()))
         self._seed = int(np.random.RandomState(draw_seed(self.random_state)).randint(2**31 - 1))
