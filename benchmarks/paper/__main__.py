@@ -1,4 +1,19 @@
-"""Runs the protocol of Wang et al. (2023) on one data set. Run it again to resume."""
+"""Runs the experiments of Wang et al. (2023) on one data set. Run it again to resume.
+
+With --recipe, it fine-tunes as the authors' code does: torchvision's ResNet-18 on pixels from 0 to
+1, flips, SGD with plain momentum of 0.9, a rate of 0.01 that drops tenfold after each third, a
+decay of 0.001, batches of 128, k = 5, and the best epoch on a held-out tenth. Cross-entropy's
+candidates vary the decay, those of autkc_exp the warm-up, and the mixed ones the loss and weight.
+
+Otherwise it tunes each of --losses on a tenth of the training rows, refits it with each seed, and
+scores the test set once. The reduced budget gives every loss as many candidates. The full one is
+the paper's, and favours its losses: each gets 180 candidates, and cross-entropy 12. That is 2,052
+fits on CIFAR-100, and needs GPUs. protocol.py has the grids.
+
+--out gets results.csv and results.md, every candidate's validation score in trials.csv, and the
+paper's plots. A gain's interval joins two half-widths in quadrature: that of compare_autkc over
+the test rows, and Welch's over the seeds.
+"""
 
 import argparse
 from pathlib import Path
@@ -12,7 +27,9 @@ from skautkc.model_selection import gpu_workers
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "name", nargs="?", choices=["cifar10", "cifar100", "tiny-imagenet", "places365"]
     )

@@ -50,7 +50,7 @@ def make_protocol(
         rates = [0.1, 0.01]
         model.set_params(hidden_layer_sizes=(64, 32))
     elif on_features:
-        rates = [0.3, 0.1, 0.03]
+        rates = [0.3, 0.1, 0.03]  # a rate of 1 makes the MLP collapse
         model.set_params(batch_size=max(512, model.batch_size), precision="auto")
     else:
         rates = [0.03, 0.01]
@@ -69,7 +69,12 @@ def _papers_model(data: str, on_features: bool) -> BaseEstimator:
         "random_state": 0,
     }
     if on_features:
-        layers = (512, 256)
-        return AUTKCClassifier(hidden_layer_sizes=layers, dropout=0.0, input_dropout=0.0, **recipe)
+        return AUTKCClassifier(
+            hidden_layer_sizes=(512, 256),
+            dropout=0.0,
+            input_dropout=0.0,
+            standardize=True,
+            **recipe,
+        )
     size = 64 if data == "tiny-imagenet" else 32
     return AUTKCImageClassifier(image_size=size, augment="flip", **recipe)
