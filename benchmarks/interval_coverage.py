@@ -3,6 +3,7 @@
     python -m benchmarks.interval_coverage [--trials 4000] [--scores SCORES.npy LABELS.npy]
 
 Each case is a large population of rows whose AUTKC is known exactly. Test sets are drawn from it.
+A second table has macro averages over classes whose few groups or weights are very uneven.
 """
 
 import argparse
@@ -12,12 +13,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
 
 from benchmarks.timing import best_times, print_hardware
 from skautkc.metrics import autkc_interval, autkc_score, compare_autkc, true_label_rank
 
 N_CLASSES, N_POPULATION, SIZES = 20, 200_000, (200, 2000)
+N_UNEVEN, RANK_CHANCES = 50, (0.6, 0.15, 0.08, 0.04, 0.03, 0.1)
 
 
 @dataclass
@@ -125,6 +127,50 @@ def print_coverage(case: Case, trials: int) -> None:
     print(line, flush=True)
 
 
+@dataclass
+class Design:
+    """Test rows of 50 classes. Only the ranks of their true labels differ between test sets."""
+
+    name: str
+    y: np.ndarray
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    shared: float = 0.0
+    """The chance that a row takes the rank of its group."""
+
+    def draw_scores(self, rng: np.random.Generator) -> np.ndarray:
+        ranks = rng.choice(len(RANK_CHANCES), len(self.y), p=RANK_CHANCES)
+        if self.groups is not None:
+            of_group = rng.choice(len(RANK_CHANCES), self.groups.max() + 1, p=RANK_CHANCES)
+            ranks = np.where(rng.random(len(ranks)) < self.shared, of_group[self.groups], ranks)
+        steps = np.arange(N_UNEVEN, dtype=np.float32)
+        return -linalg.circulant(steps).T[(self.y - ranks) % N_UNEVEN]
+
+
+def uneven_designs(rng: np.random.Generator) -> Iterator[Design]:
+    pairs, fours = np.arange(2 * N_UNEVEN), np.arange(4 * N_UNEVEN)
+    lopsided = pairs.repeat([20, 1] * N_UNEVEN)
+    varied = fours.repeat(np.ceil(rng.lognormal(1, 1, len(fours))).astype(int))
+    for name, shared in {"copies": 1.0, "dependent": 0.5, "independent": 0.0}.items():
+        yield Design(f"groups of 20 and 1, {name}", lopsided // 2, lopsided, shared=shared)
+    yield Design("4 log-normal groups, dependent", varied // 4, varied, shared=0.5)
+    yield Design("rows weighted 10 and 1", pairs // 2, weights=np.tile([10, 1], N_UNEVEN))
+    yield Design("4 log-normal weights", fours // 4, weights=rng.lognormal(size=len(fours)))
+
+
+def print_uneven_coverage(design: Design, trials: int) -> None:
+    rng, truth = np.random.default_rng(0), np.cumsum(RANK_CHANCES)[:5].mean()
+    options = {"average": "macro", "groups": design.groups, "sample_weight": design.weights}
+    outcomes = []
+    for _ in range(trials):
+        a, b = design.draw_scores(rng), design.draw_scores(rng)
+        interval = autkc_interval(design.y, a, **options)
+        pvalue = compare_autkc(design.y, a, b, **options).pvalue
+        outcomes.append((interval.low <= truth <= interval.high, pvalue < 0.05))
+    covered, different = np.mean(outcomes, axis=0)
+    print(f"{design.name:36}{covered:10.1%}{different:24.1%}", flush=True)
+
+
 def print_cost(rng: np.random.Generator, n_rows: int = 1_000_000) -> None:
     y = rng.integers(N_CLASSES, size=n_rows)
     a, b = rng.standard_normal((2, n_rows, N_CLASSES), np.float32)
@@ -157,6 +203,9 @@ def main() -> None:
     rng = np.random.default_rng(0)
     for case in simulated_cases(rng):
         print_coverage(case, args.trials)
+    print(f"\n{'macro average, in each class':36}{'covered':>10}{'equal models, p < 0.05':>24}")
+    for design in uneven_designs(rng):
+        print_uneven_coverage(design, args.trials)
     print_cost(rng)
 
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from skautkc.decision import AutoAcceptClassifier
     from skautkc.feature_extraction import BackboneFeatures
     from skautkc.linear_model import MirrorDescentClassifier
     from skautkc.metrics import autkc_score, make_autkc_scorer, make_top_k_scorer, predict_top_k
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AUTKCClassifier",
     "AUTKCImageClassifier",
+    "AutoAcceptClassifier",
     "BackboneFeatures",
     "MirrorDescentClassifier",
     "autkc_score",
@@ -26,6 +28,7 @@ __all__ = [
 _HOME_MODULES = {
     "AUTKCClassifier": "neural_network",
     "AUTKCImageClassifier": "neural_network",
+    "AutoAcceptClassifier": "decision",
     "BackboneFeatures": "feature_extraction",
     "MirrorDescentClassifier": "linear_model",
     "autkc_score": "metrics",

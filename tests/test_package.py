@@ -23,7 +23,7 @@ import sys
 
 sys.modules.update(dict.fromkeys(["PIL", "timm", "torchvision", "duckdb", "matplotlib"]))
 
-import skautkc.datasets, skautkc.linear_model, skautkc.metrics
+import skautkc.datasets, skautkc.decision, skautkc.linear_model, skautkc.metrics
 import skautkc.persistence, skautkc.plotting
 skautkc.MirrorDescentClassifier().fit([[0], [1]], [0, 1])
 assert "torch" not in sys.modules

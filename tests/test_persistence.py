@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,16 @@ import safetensors.numpy
 import torch
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import EpochTimer
 
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, MirrorDescentClassifier
 from skautkc._state.archive import read_archive, write_archive
+from skautkc.decision import AutoAcceptClassifier
 from skautkc.persistence import load_model, save_model
 from tests.networks import RandomFeatures, UsersNet, tiny_backbone
 
@@ -127,6 +131,37 @@ def test_other_estimators_are_refused_with_a_recipe(blobs, path):
         save_model(network(), path)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_accepting_classifier_comes_back_and_fits_again(frozen, blobs, path):
+    X, y = blobs
+    inner = MirrorDescentClassifier(max_epochs=5, random_state=0)
+    inner = FrozenEstimator(inner.fit(X[:120], y[:120])) if frozen else inner
+    folds = KFold(2, shuffle=True, random_state=0)
+    model = AutoAcceptClassifier(inner, target_accuracy=0.75, cv=folds).fit(X[120:], y[120:])
+    save_model(model, path)
+    loaded = load_model(path)
+    assert loaded.accept(X).any()
+    np.testing.assert_array_equal(loaded.accept(X), model.accept(X))
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert repr(loaded) == repr(model)
+    assert loaded.fit(X[120:], y[120:]).threshold_ == model.threshold_
+
+
+@pytest.mark.filterwarnings("ignore:target_accuracy=.* is out of reach")
+def test_the_module_and_the_device_reach_a_wrapped_network(blobs, path):
+    inner = FrozenEstimator(network(module=UsersNet).fit(*blobs))
+    save_model(AutoAcceptClassifier(inner, target_accuracy=0.999).fit(*blobs), path)
+    loaded = load_model(path, module=UsersNet, device="cpu")
+    assert (loaded.threshold_, loaded.estimator_.device) == (np.inf, "cpu")
+    np.testing.assert_array_equal(loaded.predict(blobs[0]), inner.predict(blobs[0]))
+
+
+def test_a_wrapped_estimator_from_elsewhere_is_refused(blobs, path):
+    model = AutoAcceptClassifier(RidgeClassifier(), target_accuracy=0.8).fit(*blobs)
+    with pytest.raises(ValueError, match=r"RidgeClassifier, which is in model.estimator_.*joblib"):
+        save_model(model, path)
+
+
 def test_a_failed_save_keeps_the_old_file(blobs, path, monkeypatch):
     def fail(descriptor):
         raise OSError(errno.ENOSPC, "No space left")
@@ -158,7 +193,7 @@ def test_a_damaged_or_foreign_file(spoil, blobs, path):
 
 def test_a_newer_file(blobs, path):
     save_model(network().fit(*blobs), path)
-    path.write_bytes(path.read_bytes().replace(b'"format_version":"1"', b'"format_version":"9"'))
+    path.write_bytes(re.sub(rb'(?<="format_version":")\d', b"9", path.read_bytes()))
     with pytest.raises(ValueError, match=r"version 9.*Upgrade"):
         load_model(path)
 

@@ -60,10 +60,10 @@ def several_outputs_error() -> ValueError:
     return ValueError("The classifier has several outputs; ranking needs one label per row.")
 
 
-def choose_method(estimator: BaseEstimator, response_method: ResponseMethod) -> str:
+def choose_method(estimator: BaseEstimator, response_method: ResponseMethod) -> ResponseMethod:
     """The name of the method to rank by. Raw scores come first: probabilities underflow."""
     check_choice(response_method, "response_method", get_args(ResponseMethod))
-    wanted = (
+    wanted: list[ResponseMethod] = (
         ["decision_function", "predict_proba"] if response_method == "auto" else [response_method]
     )
     method = next((name for name in wanted if hasattr(estimator, name)), None)
@@ -81,7 +81,7 @@ def has_raw_scores(estimator: BaseEstimator) -> bool:
     return hasattr(estimator, "decision_function") and not _raw_score_problem(estimator)
 
 
-def usable_method(estimator: BaseEstimator) -> str:
+def usable_method(estimator: BaseEstimator) -> ResponseMethod:
     """Like "auto", for callers with no `response_method`: probabilities replace bad raw scores."""
     needs_probabilities = hasattr(estimator, "predict_proba") and not has_raw_scores(estimator)
     return choose_method(estimator, "predict_proba" if needs_probabilities else "auto")
@@ -100,7 +100,7 @@ def _raw_score_problem(estimator: BaseEstimator) -> str | None:
         return _raw_score_problem(final.estimators_[0])
     for name in ("final_estimator_", "estimator_"):  # stacking, and wrappers such as RFE
         inner = getattr(final, name, None)
-        if hasattr(inner, "classes_") and not getattr(final, "_has_own_scores", False):
+        if hasattr(inner, "classes_") and not getattr(final, "_rescales_scores", False):
             return _raw_score_problem(inner)
     if getattr(final, "decision_function_shape", None) == "ovo" and len(final.classes_) > 2:
         return (
@@ -134,7 +134,11 @@ def predicted_columns(estimator: BaseEstimator, X: Inputs, scores: np.ndarray) -
 def predicts_best_score(estimator: BaseEstimator) -> bool:
     """Whether `predict` is known to agree with the scores, which saves a second pass over X."""
     # Not inherited: a subclass may have its own predict.
-    return vars(type(final_estimator(estimator))).get("_predicts_best_score", False)
+    final = final_estimator(estimator)
+    traits = vars(type(final))
+    if traits.get("_rescales_scores", False):
+        return predicts_best_score(final.estimator_)
+    return traits.get("_predicts_best_score", False)
 
 
 def refuse_nan(scores: np.ndarray, first_row: int = 0) -> None:

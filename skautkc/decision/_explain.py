@@ -1,0 +1,253 @@
+"""Which parts of a row raise each of its best labels."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, islice
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse, special
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
+
+from skautkc._validation import as_array, check_count, find_columns, is_auto, plain_labels
+from skautkc._warn import warn_user
+from skautkc.decision._parts import ArrayParts, FrameParts, Parts, SparseParts, TextParts
+from skautkc.metrics import predict_top_k
+from skautkc.metrics._response import (
+    Inputs,
+    class_scores,
+    final_estimator,
+    fitted_classes,
+    row_blocks,
+    usable_method,
+)
+
+Explanation = dict[Hashable, dict[Hashable, float]]
+
+_MOST_DONORS, _FEW_ROWS, _BATCH_VALUES, _BATCH_ROWS = 32, 10, 2**21, 2**14
+
+
+def explain_ranking(
+    estimator: BaseEstimator,
+    X: Inputs,
+    k: int = 5,
+    *,
+    n_reasons: int = 5,
+    background: Inputs = None,
+    text_features: Sequence[Hashable] | str = "auto",
+    feature_names: ArrayLike | None = None,
+) -> list[Explanation]:
+    """For each of a row's `k` best labels, the columns or words that raise it most over the others.
+
+    Each part of the row is left out in turn, and its effect is how much of the label's lead over
+    the other labels goes with it. A word is deleted wherever it occurs, a sparse value becomes 0,
+    and a column takes the values of `background` or goes missing.
+
+    This shows what the model relies on, not what causes the label. It misses parts that stand in
+    for each other, such as two synonyms, because either is enough. Effects do not add up to the
+    score, and a changed row may be unlike any that the model has seen.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Any fitted scikit-learn classifier, Pipeline or search.
+    X : list of str, frame, array or sparse matrix
+        The rows to explain. Each costs a prediction for every word, of at most 2,000 distinct ones
+        in a text, and up to 32 for every other column.
+    k : int, default=5
+        How many labels to explain for each row, as from :func:`~skautkc.metrics.predict_top_k`.
+    n_reasons : int, default=5
+        The most parts to list for a label. Only parts that raise it are listed.
+    background : frame or array, default=None
+        Typical rows, such as the training rows. A column is left out by giving it the values of up
+        to 32 of them in turn. Without them it goes missing, if the estimator takes missing values;
+        otherwise the rows of `X` serve. Texts and sparse input need none.
+    text_features : list of names or positions, or "auto", default="auto"
+        Columns to explain word by word, as ``"column: word"``. "auto" is those that one of our
+        classifiers reads as text.
+    feature_names : array-like of shape (n_features,), default=None
+        Names for the columns of an array or a sparse matrix, in place of their positions.
+
+    Returns
+    -------
+    list of dict
+        For each row, ``{label: {part: effect}}``, with the best label and the largest effect first.
+        With a `decision_function`, the lead is the label's score minus the log-sum-exp of the
+        others, which for a softmax is its log-odds. Without one, it is the label's probability.
+
+    Examples
+    --------
+    >>> from sklearn.feature_extraction.text import CountVectorizer
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skautkc.decision import explain_ranking
+    >>> texts = ["my card is lost", "my card is late", "my refund is late"]
+    >>> model = make_pipeline(CountVectorizer(), LogisticRegression())
+    >>> model = model.fit(texts, ["lost", "delivery", "refund"])
+    >>> [reasons] = explain_ranking(model, ["Where is my refund?"], k=1, n_reasons=1)
+    >>> {label: list(parts) for label, parts in reasons.items()}
+    {'refund': ['refund']}
+    """
+    check_count(n_reasons, "n_reasons")
+    X = list(X) if isinstance(X, Iterator) else X
+    classes, method = fitted_classes(estimator), usable_method(estimator)
+    labels, _ = predict_top_k(estimator, X, k, response_method=method)
+    columns = find_columns(labels.ravel(), classes).reshape(labels.shape)
+    parts = _find_parts(estimator, X, background, text_features, feature_names)
+
+    leads = np.empty(columns.shape)
+    start = 0
+    for block in row_blocks(X, len(classes)):
+        scores = class_scores(estimator, block, method)
+        rows = slice(start, start := start + len(scores))
+        leads[rows] = _leads(scores, columns[rows], method)
+
+    losses: list[dict[Hashable, list[np.ndarray]]] = [defaultdict(list) for _ in labels]
+    explanations: list[Explanation] = []
+
+    def finish_rows(end: int) -> None:
+        for row in range(len(explanations), end):
+            explanations.append(_strongest(labels[row], losses[row], leads[row], n_reasons))
+            losses[row].clear()
+
+    changes = chain.from_iterable(map(parts.changes, range(len(labels))))
+    batch_size = int(np.clip(_BATCH_VALUES // (parts.width + len(classes)), 1, _BATCH_ROWS))
+    while batch := list(islice(changes, batch_size)):
+        changed = [change.row for change in batch]
+        scores = class_scores(estimator, parts.apply(batch), method)
+        with np.errstate(invalid="ignore"):  # An infinite lead that stays so has no effect.
+            lost = leads[changed] - _leads(scores, columns[changed], method)
+        for change, loss in zip(batch, lost, strict=True):
+            losses[change.row][change.name].append(loss)
+        finish_rows(changed[-1])
+    finish_rows(len(labels))
+    return explanations
+
+
+def _leads(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:
+    """How far each of the given columns is ahead of all the others in its row."""
+    leads = np.take_along_axis(scores, columns, axis=1).astype(float)
+    if method == "decision_function":
+        for place in range(columns.shape[1]):
+            is_own = np.arange(scores.shape[1]) == columns[:, [place]]
+            leads[:, place] -= special.logsumexp(np.where(is_own, -np.inf, scores), axis=1)
+    return leads
+
+
+def _strongest(
+    labels: np.ndarray, losses: dict[Hashable, list[np.ndarray]], leads: np.ndarray, count: int
+) -> Explanation:
+    names = list(losses)
+    effects = np.array([sum(losses[name]) / len(losses[name]) for name in names])
+    effects = effects.reshape(len(names), len(labels))
+    # The same row scores a little differently in another batch.
+    noise = 1e-5 * np.max(np.abs(leads), where=np.isfinite(leads), initial=0)
+    return {
+        label: {
+            names[i]: float(own[i])
+            for i in np.argsort(-own, kind="stable")[:count]
+            if own[i] > noise
+        }
+        for label, own in zip(plain_labels(labels), effects.T, strict=True)
+    }
+
+
+def _find_parts(
+    estimator: BaseEstimator,
+    X: Inputs,
+    background: Inputs,
+    text_features: Sequence[Hashable] | str,
+    feature_names: ArrayLike | None,
+) -> Parts:
+    if sparse.issparse(X):
+        return SparseParts(X, _column_names(feature_names, X.shape[1]))
+    if nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        texts = _text_columns(estimator, text_features, frame.columns)
+        if len(texts) == frame.shape[1] or not _needs_donors(estimator, background, len(frame)):
+            return FrameParts(frame, None, texts)
+        donors = nw.from_native(X if background is None else background, pass_through=True)
+        if not isinstance(donors, nw.DataFrame) or not set(frame.columns) <= set(donors.columns):
+            raise ValueError("background must be a frame with all the columns of X.")
+        return FrameParts(frame, donors[_donor_rows(len(donors))][:, frame.columns], texts)
+    array = _as_table(X)
+    if array.ndim == 1 and any(isinstance(text, str) for text in array):
+        return TextParts(X)
+    if array.ndim != 2:
+        raise ValueError(
+            f"explain_ranking takes texts or a table with a column for each feature, but X has "
+            f"shape {array.shape}. It cannot explain images."
+        )
+    names = _column_names(feature_names, array.shape[1])
+    texts = _text_columns(estimator, text_features, names)
+    if len(texts) == array.shape[1] or not _needs_donors(estimator, background, len(array)):
+        return ArrayParts(array, None, names, texts)
+    pool = array if background is None else _as_table(background)
+    if pool.shape[1:] != array.shape[1:]:
+        raise ValueError(
+            f"background must have the {len(names)} columns of X, got shape {pool.shape}."
+        )
+    return ArrayParts(array, pool[_donor_rows(len(pool))], names, texts)
+
+
+def _as_table(X: Inputs) -> np.ndarray:
+    """An array in which the numbers of a list have not become strings."""
+    if isinstance(X, list | tuple):
+        cells = np.array(X, dtype=object)
+        if any(isinstance(cell, str) for cell in cells.flat):
+            return cells
+    return as_array(X)
+
+
+def _needs_donors(estimator: BaseEstimator, background: Inputs, n_rows: int) -> bool:
+    """Whether columns are left out by taking other rows' values, as opposed to going missing."""
+    if background is not None:
+        return True
+    if get_tags(getattr(estimator, "best_estimator_", estimator)).input_tags.allow_nan:
+        return False
+    advice = "Pass typical rows, such as the training rows, as background=."
+    if n_rows == 1:
+        raise ValueError(f"A column is explained by comparing it with other rows. {advice}")
+    if n_rows < _FEW_ROWS:
+        warn_user(
+            f"Columns are compared with only the {n_rows} rows of X, so one in which they are "
+            f"alike shows no effect. {advice}"
+        )
+    return True
+
+
+def _donor_rows(n_rows: int) -> np.ndarray:
+    if n_rows == 0:
+        raise ValueError("background has no rows.")
+    return np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_DONORS), replace=False)
+
+
+def _column_names(feature_names: ArrayLike | None, n_columns: int) -> Sequence[Hashable]:
+    if feature_names is None:
+        return range(n_columns)
+    names = as_array(feature_names)
+    if names.shape != (n_columns,) or len(set(names.tolist())) < n_columns:
+        raise ValueError(
+            f"feature_names must hold {n_columns} distinct names, one for each column."
+        )
+    return names.tolist()
+
+
+def _text_columns(
+    estimator: BaseEstimator, text_features: Sequence[Hashable] | str, names: Sequence[Hashable]
+) -> list[int]:
+    positions = {name: position for position, name in enumerate(names)}
+    if is_auto(text_features):
+        final = final_estimator(estimator)
+        final = final_estimator(getattr(final, "estimator_", final))
+        kinds = getattr(final, "column_kinds_", {})
+        # A model that was fitted on an array knows its columns by position.
+        return [i for name, i in positions.items() if kinds.get(name, kinds.get(i)) == "text"]
+    wanted = [text_features] if isinstance(text_features, str) else list(text_features)
+    known: dict[Hashable, int] = {position: position for position in range(len(names))}
+    known |= positions
+    if unknown := [name for name in wanted if name not in known]:
+        raise ValueError(f"text_features has {unknown[0]!r}, which is not a column of X.")
+    return sorted({known[name] for name in wanted})

@@ -1,0 +1,72 @@
+"""Training rows whose labels are probably wrong."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skautkc.metrics._inputs import are_probabilities, check_scores
+from skautkc.metrics._ranks import rank_true_labels
+
+
+class LabelIssues(NamedTuple):
+    """What :func:`find_label_issues` returns: three arrays, with the most suspect row first."""
+
+    rows: np.ndarray
+    """Positions in `y`, whatever its index says."""
+    suggested: np.ndarray
+    """The most probable label of each of those rows."""
+    given_probability: np.ndarray
+    """The probability of the label that each of those rows has now."""
+
+
+LabelIssues.__module__ = "skautkc.decision"
+
+
+def find_label_issues(
+    y: ArrayLike, proba: ArrayLike, *, labels: ArrayLike | None = None
+) -> LabelIssues:
+    """Rank the rows whose labels are probably wrong, each with a suggested label.
+
+    A row is listed if another label is more probable than its own, and the least probable labels
+    come first. The list also holds the model's own mistakes, mostly towards its end, so have a
+    person read it from the top. A label that only one row has comes last: a model that did not
+    train on that row cannot know the label.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The labels to check.
+    proba : array-like of shape (n_samples, n_classes)
+        Each row's probabilities from a model that did not train on it, such as the ensemble's
+        `cv_proba_`, or ``cross_val_predict(model, X, y, method="predict_proba")``.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`~skautkc.metrics.autkc_score`.
+
+    Returns
+    -------
+    LabelIssues
+        With `rows`, `suggested` and `given_probability`.
+
+    Examples
+    --------
+    >>> from skautkc.decision import find_label_issues
+    >>> proba = [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.95, 0.05]]
+    >>> issues = find_label_issues(["cat", "cat", "dog", "dog"], proba)
+    >>> issues.rows.tolist(), issues.suggested.tolist()
+    ([3, 1], ['cat', 'dog'])
+    """
+    probabilities = check_scores(proba, "proba")
+    ranks = rank_true_labels(y, proba, labels, name="proba", scores=probabilities)
+    if not are_probabilities(probabilities):
+        raise ValueError(
+            "proba must hold probabilities: no negative values, and rows that sum to 1. Pass the "
+            "output of predict_proba, not of decision_function."
+        )
+    truth = ranks.truth
+    rows = np.flatnonzero((ranks.best > 1) | (truth.columns < 0))
+    suggested, given = probabilities.argmax(axis=1)[rows], truth.columns[rows]
+    own = np.where(given >= 0, probabilities[rows, given], 0.0)
+    is_alone = (np.bincount(truth.codes)[truth.codes[rows]] == 1) & (given >= 0)
+    order = np.lexsort([-probabilities[rows, suggested].astype(float), own, is_alone])
+    return LabelIssues(rows[order], truth.column_labels[suggested[order]], own[order])

@@ -1,0 +1,192 @@
+"""The parts of a row, and copies of the row that each lack one of them."""
+
+import re
+import string
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from skautkc.metrics._response import Inputs
+
+MOST_WORDS = 2000
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a part
+_BREAKS = (
+    re.escape(string.punctuation.replace("_", ""))
+    + "\u00a1\u00ab\u00bb\u00bf\u2000-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"
+)
+# Not \w, which would break words at the vowel signs of Indian scripts.
+_LETTERS = rf"[^\s{_BREAKS}{_UNSPACED}]+"
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:['\u2019]{_LETTERS})*")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way to leave a part out of a row."""
+
+    row: int
+    name: Hashable
+    """The part, as the user knows it. Changes of one name are averaged."""
+    column: int = -1
+    donor: int | None = None
+    """The row of the background whose value the cell takes. None makes it missing."""
+    word: str | None = None
+
+
+class Parts(Protocol):
+    width: int
+    """About how many values a copy of a row holds."""
+
+    def changes(self, row: int) -> list[Change]: ...
+
+    def apply(self, changes: Sequence[Change]) -> Inputs:
+        """Input for the estimator, with a row for each change."""
+
+
+class TextParts:
+    """The words of a list of texts."""
+
+    def __init__(self, texts: Inputs) -> None:
+        self._given, self._texts = texts, list(texts)
+        self.width = max((len(text) for text in self._texts if isinstance(text, str)), default=1)
+
+    def changes(self, row: int) -> list[Change]:
+        return [Change(row, word, word=word) for word in _words(self._texts[row], row)]
+
+    def apply(self, changes: Sequence[Change]) -> Inputs:
+        texts = [_without(self._texts[change.row], change.word) for change in changes]
+        if nw.dependencies.is_into_series(self._given):
+            series = nw.from_native(self._given, series_only=True)
+            return nw.new_series(series.name, texts, backend=series.implementation).to_native()
+        return np.array(texts, dtype=object) if isinstance(self._given, np.ndarray) else texts
+
+
+class SparseParts:
+    """The stored values of a sparse matrix, which are left out by making them 0."""
+
+    def __init__(self, X: Inputs, names: Sequence[Hashable]) -> None:
+        self._X, self._names = sparse.csr_array(X, copy=True), names
+        self._X.sum_duplicates()
+        self.width = int(np.diff(self._X.indptr).max())
+
+    def changes(self, row: int) -> list[Change]:
+        columns = self._X.indices[self._X.indptr[row] : self._X.indptr[row + 1]]
+        return [Change(row, self._names[column], column) for column in columns.tolist()]
+
+    def apply(self, changes: Sequence[Change]) -> Inputs:
+        copies = self._X[[change.row for change in changes]]
+        columns = np.repeat([change.column for change in changes], np.diff(copies.indptr))
+        copies.data[copies.indices == columns] = 0
+        copies.eliminate_zeros()
+        return copies
+
+
+class ArrayParts:
+    """The columns of an array."""
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        background: np.ndarray | None,
+        names: Sequence[Hashable],
+        text_columns: Collection[int],
+    ) -> None:
+        self._X, self._background = X, background
+        self._names, self._text_columns = names, text_columns
+        self.width = X.shape[1]
+
+    def changes(self, row: int) -> list[Change]:
+        texts = {column: self._X[row, column] for column in self._text_columns}
+        return _table_changes(row, self._names, texts, self._background)
+
+    def apply(self, changes: Sequence[Change]) -> Inputs:
+        fill = np.nan if self._background is None else self._background
+        dtype = np.result_type(self._X, fill) if self._X.dtype.kind in "fiub" else object
+        copies = self._X[[change.row for change in changes]].astype(dtype)
+        for copy, change in zip(copies, changes, strict=True):
+            if change.word is not None:
+                copy[change.column] = _without(copy[change.column], change.word)
+            elif self._background is None:
+                copy[change.column] = np.nan
+            else:
+                copy[change.column] = self._background[change.donor, change.column]
+        return copies
+
+
+class FrameParts:
+    """The columns of a frame, which keep their types."""
+
+    def __init__(
+        self, X: nw.DataFrame, background: nw.DataFrame | None, text_columns: Collection[int]
+    ) -> None:
+        self._n_rows, self._background, self._names = len(X), background, X.columns
+        self._pool = X if background is None else nw.concat([X, background])
+        self._texts = {column: X.get_column(X.columns[column]).to_list() for column in text_columns}
+        lengths = (len(str(text)) for texts in self._texts.values() for text in texts)
+        self.width = len(self._names) + max(lengths, default=0)
+
+    def changes(self, row: int) -> list[Change]:
+        texts = {column: texts[row] for column, texts in self._texts.items()}
+        return _table_changes(row, self._names, texts, self._background)
+
+    def apply(self, changes: Sequence[Change]) -> Inputs:
+        rows = np.array([change.row for change in changes])
+        columns = np.array([change.column for change in changes])
+        donors = self._n_rows + np.array([change.donor or 0 for change in changes])
+        copies = nw.maybe_reset_index(self._pool[rows])
+        backend = copies.implementation
+        edited: list[nw.Series | nw.Expr] = []
+        for column in np.unique(columns).tolist():
+            name, is_changed = self._names[column], columns == column
+            if column in self._texts:
+                texts = [
+                    _without(self._texts[column][c.row], c.word if c.column == column else None)
+                    for c in changes
+                ]
+                edited.append(nw.new_series(name, texts, backend=backend))
+            elif self._background is None:
+                is_kept = nw.new_series("is_kept", ~is_changed, backend=backend)
+                edited.append(nw.when(is_kept).then(copies.get_column(name)).alias(name))
+            else:
+                edited.append(self._pool.get_column(name)[np.where(is_changed, donors, rows)])
+        return copies.with_columns(edited).to_native()
+
+
+def _table_changes(
+    row: int,
+    names: Sequence[Hashable],
+    texts: dict[int, object],
+    background: np.ndarray | nw.DataFrame | None,
+) -> list[Change]:
+    donors = [None] if background is None else range(len(background))
+    changes: list[Change] = []
+    for column, name in enumerate(names):
+        if column in texts:
+            words = _words(texts[column], row)
+            changes += (Change(row, f"{name}: {word}", column, word=word) for word in words)
+        else:
+            changes += (Change(row, name, column, donor) for donor in donors)
+    return changes
+
+
+def _words(text: object, row: int) -> list[str]:
+    """The distinct words, whatever their case, as each is first written."""
+    words: dict[str, str] = {}
+    for word in _WORD.findall(text) if isinstance(text, str) else ():
+        words.setdefault(word.casefold(), word)
+    if len(words) > MOST_WORDS:
+        raise ValueError(
+            f"Row {row} has a text of {len(words)} distinct words, and each needs a prediction of "
+            f"its own. At most {MOST_WORDS} can be explained."
+        )
+    return list(words.values())
+
+
+def _without(text: object, word: str | None) -> object:
+    if word is None or not isinstance(text, str):
+        return text
+    folded = word.casefold()
+    return _WORD.sub(lambda match: "" if match[0].casefold() == folded else match[0], text)

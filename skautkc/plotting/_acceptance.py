@@ -1,0 +1,220 @@
+"""The accuracy of the rows that are accepted, against their share."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from skautkc._validation import check_number, find_columns
+from skautkc.metrics._inputs import are_probabilities, check_scores, match_labels
+from skautkc.metrics._predict import predict_top_k
+from skautkc.metrics._ranks import check_same_length, rank_true_labels
+from skautkc.metrics._response import Inputs, final_estimator, fitted_classes
+from skautkc.plotting import _matplotlib as mpl
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CURVE_ID = "acceptance"
+# Below this share, single errors throw the curve about, so the view need not hold it.
+_NOISY_SHARE = 0.05
+
+
+class AcceptanceDisplay:
+    """How accurate the accepted rows are as more of them are accepted, the surest first.
+
+    Make one with :meth:`from_estimator` or :meth:`from_predictions`. Pass the same `ax` again to
+    add another model.
+
+    Parameters
+    ----------
+    thresholds, share, accuracy : array-like of shape (n_thresholds,)
+        Falling probabilities, the share of rows that reach each, and the accuracy of those rows.
+    threshold : float, default=None
+        The chosen one, whose point is marked.
+    target_accuracy : float, default=None
+        Drawn as a line.
+    name : str, default=None
+        The model's name in the legend.
+
+    Attributes
+    ----------
+    line_, point_ : matplotlib artists
+        `point_` is None without a threshold, or if no row reaches it.
+    ax_, figure_ : matplotlib Axes and Figure
+
+    Examples
+    --------
+    >>> from skautkc.plotting import AcceptanceDisplay
+    >>> proba = [[0.9, 0.1], [0.2, 0.8], [0.3, 0.7], [0.6, 0.4]]
+    >>> display = AcceptanceDisplay.from_predictions([0, 1, 0, 0], proba, threshold=0.8)
+    >>> display.share.tolist(), display.accuracy.round(2).tolist()
+    ([0.25, 0.5, 0.75, 1.0], [1.0, 1.0, 0.67, 0.75])
+    """
+
+    __module__ = "skautkc.plotting"
+
+    def __init__(
+        self,
+        *,
+        thresholds: ArrayLike,
+        share: ArrayLike,
+        accuracy: ArrayLike,
+        threshold: float | None = None,
+        target_accuracy: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.thresholds = np.asarray(thresholds, dtype=float)
+        self.share = np.asarray(share, dtype=float)
+        self.accuracy = np.asarray(accuracy, dtype=float)
+        if threshold is not None and threshold != np.inf:
+            check_number(threshold, "threshold")
+        if target_accuracy is not None:
+            check_number(target_accuracy, "target_accuracy", above=0, at_most=1)
+        self.threshold = threshold
+        self.target_accuracy = target_accuracy
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: Inputs,
+        y: ArrayLike,
+        *,
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **line_options: Any,
+    ) -> Self:
+        """Plot a fitted classifier that has `predict_proba`, on rows that it did not train on.
+
+        Parameters
+        ----------
+        estimator : classifier
+            Of an `AutoAcceptClassifier`, the threshold and the target are marked.
+        X : array-like of shape (n_samples, ...)
+        y : array-like of shape (n_samples,)
+        name : str, default=None
+            By default, the name of the classifier's class.
+        ax, **line_options
+            As in :meth:`from_predictions`.
+
+        Returns
+        -------
+        AcceptanceDisplay
+        """
+        classes = fitted_classes(estimator)
+        truth = match_labels(y, classes, len(classes), allow_all_unseen=True)
+        labels, confidence = predict_top_k(estimator, X, 1, response_method="predict_proba")
+        check_same_length(len(truth.codes), len(labels), "X")
+        curve = _measure(confidence[:, 0], find_columns(labels[:, 0], classes) == truth.columns)
+        final = final_estimator(estimator)
+        threshold = target = None
+        if hasattr(final, "accept"):
+            threshold, target = final.threshold_, final.target_accuracy
+            final = final_estimator(final.estimator_)
+        name = type(final).__name__ if name is None else name
+        display = cls(**curve, threshold=threshold, target_accuracy=target, name=name)
+        return display.plot(ax, **line_options)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_proba: ArrayLike,
+        *,
+        labels: ArrayLike | None = None,
+        threshold: float | None = None,
+        target_accuracy: float | None = None,
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **line_options: Any,
+    ) -> Self:
+        """Plot a matrix of probabilities. A row's label is its first most probable column.
+
+        Parameters
+        ----------
+        y_true, labels
+            As in :func:`~skautkc.metrics.autkc_score`.
+        y_proba : array-like of shape (n_samples, n_classes)
+            Probabilities, because the raw scores of different rows cannot be compared.
+        threshold : float, default=None
+            Mark the point at which rows with at least this probability are accepted.
+        target_accuracy : float, default=None
+            Draw a line at this accuracy.
+        name : str, default=None
+            The model's name in the legend.
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+        **line_options
+            Passed to matplotlib's `plot`.
+
+        Returns
+        -------
+        AcceptanceDisplay
+        """
+        proba = check_scores(y_proba, "y_proba")
+        truth = rank_true_labels(y_true, y_proba, labels, name="y_proba", scores=proba).truth
+        if not are_probabilities(proba):
+            raise ValueError("y_proba must hold probabilities: pass the output of predict_proba.")
+        curve = _measure(proba.max(axis=1), proba.argmax(axis=1) == truth.columns)
+        display = cls(**curve, threshold=threshold, target_accuracy=target_accuracy, name=name)
+        return display.plot(ax, **line_options)
+
+    def plot(self, ax: "Axes | None" = None, **line_options: Any) -> Self:
+        """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
+        ax = mpl.axes_or_new(ax)
+        n_drawn = sum((line.get_gid() or "").startswith(_CURVE_ID) for line in ax.lines)
+        n_reached = 0 if self.threshold is None else int((self.thresholds >= self.threshold).sum())
+        (self.line_,) = ax.plot(
+            self.share,
+            self.accuracy,
+            color=mpl.COLOURS[n_drawn % len(mpl.COLOURS)],
+            # Few distinct probabilities allow only these points, not the line between them.
+            marker="." if len(self.share) < 30 else "",
+            label=self._legend_entry(n_reached),
+            gid=f"{_CURVE_ID}-{n_drawn}",
+        )
+        self.line_.set(**line_options)
+        self.point_ = None
+        if n_reached:
+            point = self.share[n_reached - 1], self.accuracy[n_reached - 1]
+            colour = self.line_.get_color()
+            (self.point_,) = ax.plot(*point, "o", color=colour, markersize=8, mec="white", zorder=3)
+        lowest = self.accuracy[self.share >= min(_NOISY_SHARE, self.share[-1])].min()
+        if self.target_accuracy is not None:
+            lowest = min(lowest, self.target_accuracy)
+            label = f"target: {100 * self.target_accuracy:g}%"
+            if label not in ax.get_legend_handles_labels()[1]:
+                ax.axhline(self.target_accuracy, color="0.3", linestyle="--", lw=1, label=label)
+
+        margin = 0.06 * max(1 - lowest, 0.01)
+        bottom = min(lowest - margin, ax.get_ylim()[0] if n_drawn else 1.0)
+        ax.set(xlim=(0, 1.02), ylim=(bottom, 1 + 0.04 * (1 - bottom)))
+        ax.set(xlabel="Share of rows accepted", ylabel="Accuracy of the accepted rows")
+        mpl.tidy(ax)
+        families = mpl.font_families(ax.get_legend_handles_labels()[1])
+        ax.legend(loc="lower left", prop={"family": families})
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _legend_entry(self, n_reached: int) -> str:
+        lines = [] if self.name is None else [mpl.literal(self.name, 45)]
+        if n_reached:
+            share, accuracy = self.share[n_reached - 1], self.accuracy[n_reached - 1]
+            lines.append(f"accepts {share:.1%}, of which {accuracy:.1%} are right")
+        elif self.threshold is not None:
+            lines.append("accepts nothing")
+        return "\n".join(lines) or f"accuracy on all rows: {self.accuracy[-1]:.1%}"
+
+
+def _measure(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, np.ndarray]:
+    order = np.argsort(-confidence.astype(float))
+    falling = confidence[order].astype(float)
+    counts = np.flatnonzero(np.diff(falling, append=-np.inf)) + 1
+    return {
+        "thresholds": falling[counts - 1],
+        "share": counts / len(order),
+        "accuracy": is_right[order].cumsum()[counts - 1] / counts,
+    }

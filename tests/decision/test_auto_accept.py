@@ -1,0 +1,269 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RepeatedKFold,
+    cross_val_predict,
+)
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from benchmarks.acceptance_promise import CASES, Case, Population, simulate
+from skautkc import AutoAcceptClassifier, MirrorDescentClassifier, predict_top_k
+from skautkc.metrics import true_label_rank
+
+LDA = LinearDiscriminantAnalysis()
+POPULATION = Population(Case(LDA))
+X, Y = POPULATION.draw(600, np.random.default_rng(0))
+X_NEW, Y_NEW = POPULATION.draw(1500, np.random.default_rng(1))
+
+
+def accepting(estimator=LDA, **params):
+    return AutoAcceptClassifier(estimator, **{"target_accuracy": 0.9, "cv": 3} | params)
+
+
+class Echo(ClassifierMixin, BaseEstimator):
+    """Its scores are its input, times the number of training rows to the power of `growth`."""
+
+    def __init__(self, growth=0):
+        self.growth = growth
+
+    def fit(self, X, y):
+        self.classes_, self.scale_ = np.unique(y), len(y) ** self.growth
+        return self
+
+    def decision_function(self, X):
+        return self.scale_ * X
+
+    def predict(self, X):
+        return self.classes_[X.argmax(axis=1)]
+
+
+class Remembering(KNeighborsClassifier):
+    """It is right on every training row, and keeps held-out probabilities as the ensemble does."""
+
+    n_fits = 0
+
+    def fit(self, X, y, groups=None):
+        Remembering.n_fits += 1
+        plain = KNeighborsClassifier(**self.get_params())
+        self.cv_proba_ = cross_val_predict(plain, X, y, cv=3, method="predict_proba")
+        self.groups_ = groups
+        return super().fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:target_accuracy=.* is out of reach")
+@parametrize_with_checks([AutoAcceptClassifier(RidgeClassifier(), cv=2)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:target_accuracy=.* is out of reach")
+def test_the_promise_holds_in_simulation():
+    """The benchmark measures this finely, for many kinds of model."""
+    share, expected, accuracy = simulate(CASES["few-rows"], draws=15).T
+    assert np.sum(accuracy < 0.9) <= 2
+    assert share.mean() > 0.4
+    assert expected.mean() == pytest.approx(share.mean(), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(C=1e-3),
+        GaussianNB(),
+        KNeighborsClassifier(15),
+        SVC(),
+        MirrorDescentClassifier(max_epochs=5, random_state=0),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_it_accepts_the_surest_rows_and_keeps_labels_and_ranks(estimator):
+    model = accepting(estimator).fit(X, Y)
+    labels, accepted = model.predict(X_NEW), model.accept(X_NEW)
+    assert_array_equal(labels, model.estimator_.predict(X_NEW))
+    ours, theirs = (predict_top_k(m, X_NEW, 10)[0] for m in (model, model.estimator_))
+    assert_array_equal(ours, theirs)
+    confidence = model.predict_proba(X_NEW)[np.arange(len(labels)), labels]
+    assert_array_equal(accepted, confidence >= model.threshold_, strict=True)
+    assert np.mean(labels[accepted] == Y_NEW[accepted]) > 0.9
+    assert model.accepted_share_ == pytest.approx(accepted.mean(), abs=0.1)
+    assert model.accepted_accuracy_ > 0.9
+    assert not hasattr(estimator, "classes_")
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1, 1e6])
+def test_the_temperature_undoes_any_scale(factor):
+    chances = POPULATION.chances(X_NEW)
+    model = accepting(Echo()).fit(factor * np.log(chances), Y_NEW)
+    assert model.temperature_ == pytest.approx(factor, rel=0.1)
+    assert_allclose(model.predict_proba(factor * np.log(chances)), chances, atol=0.04)
+
+
+def test_the_threshold_holds_for_a_final_model_that_is_sharper_than_its_folds():
+    scores = np.log(POPULATION.chances(X))
+    steady, sharpening = (accepting(Echo(growth)).fit(scores, Y) for growth in (0, 3))
+    assert 0 < steady.accept(scores).mean() < 1
+    assert_array_equal(sharpening.accept(scores), steady.accept(scores))
+
+
+def test_an_unreachable_target_accepts_nothing_and_names_one_that_is_reachable():
+    noisy = np.where(np.arange(600) % 5, Y, (Y + 1) % 10)
+    with pytest.warns(UserWarning, match="out of reach") as caught:
+        model = accepting(target_accuracy=0.95).fit(X, noisy)
+    assert caught[0].filename == __file__
+    assert (model.threshold_, model.accepted_share_) == (np.inf, 0)
+    assert not model.accept(1000 * X).any()
+    reachable = float(str(caught[0].message).split("accuracy of ")[1].split(". ")[0])
+    assert 0.65 < reachable < 0.85
+    assert accepting(target_accuracy=reachable).fit(X, noisy).accept(X).any()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_defaults_take_149_rows_without_an_error():
+    y = np.arange(149) % 3
+    assert AutoAcceptClassifier(Echo()).fit(np.eye(3)[y], y).accepted_share_ == 1
+    with pytest.warns(UserWarning, match="takes 149 rows"):
+        AutoAcceptClassifier(Echo()).fit(np.eye(3)[y[1:]], y[1:])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("estimator", [RidgeClassifier(), KNeighborsClassifier(9)])
+def test_one_row_classes_and_a_shuffled_index(estimator):
+    y = np.array([f"class {label}" for label in Y], dtype=object)
+    y[:4] = "a", "b", "y", "z"
+    index = np.random.default_rng(0).permutation(600) + 7
+    frame, series = pd.DataFrame(X, index, list("abcdefgh")), pd.Series(y, index)
+    model, plain = accepting(estimator).fit(frame, series), accepting(estimator).fit(X, y)
+    assert model.predict_proba(frame).shape == (600, 14)
+    assert model.accept(frame).any()
+    assert_array_equal(model.accept(frame), plain.accept(X))
+    assert model.feature_names_in_.tolist() == list("abcdefgh")
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.ndarray.tolist,
+        sparse.coo_matrix,
+        pl.DataFrame,
+        lambda X: pa.table(dict(zip("abcdefgh", X.T, strict=True))),
+    ],
+)
+def test_any_container(convert):
+    expected = accepting(KNeighborsClassifier(9)).fit(X, Y).accept(X)
+    model = accepting(KNeighborsClassifier(9)).fit(convert(X), Y)
+    assert_array_equal(model.accept(convert(X)), expected)
+
+
+@pytest.mark.parametrize("convert", [list, iter, pd.Series])
+def test_texts_and_two_classes(convert):
+    texts, y = ["lost card", "late refund", "hello", "hello"] * 50, ["card", "refund"] * 100
+    model = accepting(make_pipeline(CountVectorizer(), MultinomialNB())).fit(convert(texts), y)
+    assert model.accept(convert(texts[:3])).tolist() == [True, True, False]
+    margins = model.decision_function(texts)
+    assert_allclose(special.expit(margins), model.predict_proba(texts)[:, 1])
+
+
+def test_rows_are_accepted_in_blocks_and_after_pickling(monkeypatch):
+    model = accepting().fit(X, Y)
+    expected = model.accept(X)
+    monkeypatch.setattr("skautkc.metrics._response._BLOCK_CELLS", 700)
+    monkeypatch.setattr("skautkc.decision._calibration._MOST_CELLS", 300)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).accept(X), expected)
+
+
+def test_groups_keep_copies_of_a_row_from_vouching_for_it():
+    groups = np.arange(100).repeat(6)
+    X_copies, y = X[groups], np.random.default_rng(0).integers(3, size=100)[groups]
+    model = accepting(DecisionTreeClassifier(random_state=0))
+    assert model.fit(X_copies, y).accepted_share_ == 1
+    with pytest.warns(UserWarning, match="out of reach"):
+        model.fit(X_copies, y, groups=[f"customer {group}" for group in groups])
+
+
+def test_groups_reach_an_estimator_that_splits_by_them():
+    groups = np.arange(600) // 2
+    assert accepting(Remembering(15)).fit(X, Y, groups).estimator_.groups_ is not None
+    search = GridSearchCV(LDA, {}, cv=GroupKFold(2))
+    assert accepting(search).fit(X, Y, groups).accepted_share_ > 0
+
+
+def test_a_row_that_is_held_out_again_is_no_new_evidence():
+    once = accepting(cv=KFold(3, shuffle=True, random_state=0)).fit(X, Y)
+    again = accepting(cv=RepeatedKFold(n_splits=3, n_repeats=4, random_state=0)).fit(X, Y)
+    assert again.threshold_ == once.threshold_
+
+
+def test_a_frozen_model_is_not_fitted_and_a_class_it_lacks_is_an_error():
+    fitted = LinearDiscriminantAnalysis().fit(X, Y)
+    model = accepting(FrozenEstimator(fitted)).fit(X_NEW, Y_NEW)
+    accepted = model.accept(X_NEW)
+    assert model.estimator_ is fitted
+    assert model.accepted_share_ == accepted.mean()
+    assert model.accepted_accuracy_ == pytest.approx(fitted.score(X_NEW[accepted], Y_NEW[accepted]))
+    with pytest.warns(UserWarning, match="out of reach"):
+        model.fit(X_NEW, np.where(np.arange(1500) % 4, Y_NEW, 99))
+
+
+def test_kept_held_out_probabilities_are_reused(monkeypatch):
+    monkeypatch.setattr(Remembering, "n_fits", 0)
+    model = accepting(Remembering(15, weights="distance")).fit(X, Y)
+    frozen = accepting(FrozenEstimator(model.estimator_)).fit(X, Y)
+    assert Remembering.n_fits == 1
+    assert model.score(X, Y) == 1
+    assert 0.3 < frozen.accepted_share_ == model.accepted_share_ < 0.95
+    # As many rows as it trained on, but new ones.
+    frozen.fit(X_NEW[:600], Y_NEW[:600])
+    assert frozen.accepted_share_ == frozen.accept(X_NEW[:600]).mean()
+
+
+def test_scores_of_minus_infinity_stay_last():
+    scores = np.log(POPULATION.chances(X))
+    scores[scores < -5] = -np.inf
+    model = accepting(Echo()).fit(scores, Y)
+    assert 0.5 < model.temperature_ < 2
+    assert_array_equal(true_label_rank(Y, model.predict_proba(scores)), true_label_rank(Y, scores))
+
+
+@pytest.mark.parametrize(
+    ("params", "groups", "message"),
+    [
+        ({"target_accuracy": 98}, None, "target_accuracy must be"),
+        ({"target_accuracy": 1}, None, "target_accuracy must be"),
+        ({"confidence_level": 0}, None, "confidence_level must be"),
+        ({"cv": 1}, None, "cv must be"),
+        ({"cv": []}, None, "holds out no rows"),
+        ({"cv": [(np.arange(600), np.arange(100))]}, None, "rows that it also holds out"),
+        ({"cv": list(KFold(2).split(X))}, np.arange(600) % 7, "groups that it also holds out"),
+        ({}, [0, 1], "groups has 2 rows"),
+        ({}, [0] * 600, "at least two groups"),
+        ({"estimator": SVC(kernel="precomputed")}, None, "FrozenEstimator"),
+        ({"estimator": SVC(decision_function_shape="ovo")}, None, "pair of classes"),
+    ],
+)
+def test_bad_settings(params, groups, message):
+    model = accepting(**params)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, Y, groups)
+    with pytest.raises(NotFittedError):
+        model.accept(X)
