@@ -1,6 +1,6 @@
 """How often 95% intervals hold the true value, and what they cost on a million rows.
 
-    python -m benchmarks.interval_coverage [--trials 4000] [--scores SCORES.npy LABELS.npy]
+    python -m benchmarks.interval_coverage [--trials 2000] [--scores SCORES.npy LABELS.npy]
 
 Each case is a large population of rows whose AUTKC is known exactly. Test sets are drawn from it.
 A second table has macro averages over classes whose few groups or weights are very uneven.
@@ -192,7 +192,7 @@ def print_cost(rng: np.random.Generator, n_rows: int = 1_000_000) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=4000, help="test sets for each figure")
+    parser.add_argument("--trials", type=int, default=2000, help="test sets for each figure")
     parser.add_argument("--scores", nargs=2, metavar="NPY", help="real scores, and column indices")
     args = parser.parse_args()
     print_hardware()

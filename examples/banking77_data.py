@@ -1,9 +1,10 @@
 """Reads BANKING77 (Casanueva et al. 2020, CC BY 4.0): customers' questions in 77 intents."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
+
+from skautkc.datasets import load_features
 
 
 def load_banking77(folder: str | Path) -> tuple[list[str], np.ndarray, list[str], np.ndarray]:
@@ -12,6 +13,5 @@ def load_banking77(folder: str | Path) -> tuple[list[str], np.ndarray, list[str]
 
 
 def _read(path: Path) -> tuple[list[str], np.ndarray]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
-    return [row["text"] for row in rows], np.array([row["category"] for row in rows])
+    X, y = load_features(path, target="category", as_frame=True, return_X_y=True)
+    return X["text"].tolist(), y.to_numpy(str)

@@ -97,10 +97,16 @@ def draw_curves(y: np.ndarray, scores: dict[str, np.ndarray], classes: np.ndarra
         TopKCurveDisplay.from_predictions(y, y_score, name=loss, ax=left, **options)
     challenger = next(iter(scores))
     TopKCurveDisplay.from_predictions(
-        y, scores[challenger], baseline=scores[BASELINE], name=challenger, ax=right, **options
+        y,
+        scores[challenger],
+        baseline=scores[BASELINE],
+        name=challenger,
+        baseline_name=BASELINE,
+        ax=right,
+        **options,
     )
     left.set_title("BANKING77 test set, with 95% bands")
-    right.set_title(f"Gain over {BASELINE}, on the same rows")
+    right.set_title("The gain, on the same rows")
     return figure
 
 
@@ -142,7 +148,7 @@ def main() -> None:
         "losses": SensitivityDisplay.from_cv_results(search.cv_results_, "model__loss").figure_,
         "history": HistoryDisplay.from_estimator(model).figure_,
         "rankings": RankingDisplay.from_estimator(
-            model, [test_texts[row] for row in rows], y_test[rows], response_method="predict_proba"
+            model, [test_texts[row] for row in rows], y_test[rows]
         ).figure_,
     }
     for name, figure in figures.items():

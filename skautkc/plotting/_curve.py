@@ -236,7 +236,13 @@ class TopKCurveDisplay:
         mpl.whole_number_ticks(ax.xaxis)
         mpl.tidy(ax)
         families = mpl.font_families(ax.get_legend_handles_labels()[1])
-        ax.legend(loc="best" if self.is_gain else "lower right", prop={"family": families})
+        if not self.is_gain:
+            ax.legend(loc="lower right", prop={"family": families})
+        else:  # A gain can peak anywhere, so the legend gets room of its own.
+            legend = ax.legend(loc="upper right", prop={"family": families})
+            bottom, top = ax.get_ylim()
+            share = min(legend.get_window_extent().height / ax.bbox.height + 0.03, 0.6)
+            ax.set_ylim(top=bottom + (top - bottom) / (1 - share), auto=None)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

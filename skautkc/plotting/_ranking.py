@@ -302,7 +302,9 @@ class RankingDisplay:
 
     def _draw_row(self, ax: "Axes", row: int, inches: float, font_size: float) -> None:
         def write(line: int, label: str, mark: str, number: str, colour: str | None = None) -> None:
-            name = mpl.literal_within(label, inches - 0.9, _FONT_SIZE) + mark
+            # At a screen's resolution, letters come out a little wider than their outlines.
+            room = 0.9 * inches - mpl.text_inches(f" ✓{number}", _FONT_SIZE)
+            name = mpl.literal_within(label, room, _FONT_SIZE) + mark
             style: dict[str, Any] = {"va": "center", "size": font_size, "color": colour}
             ax.text(0.01, line, name, fontfamily=mpl.font_families([name]), **style)
             ax.text(0.99, line, number, ha="right", **style)

@@ -225,6 +225,12 @@ def test_a_frozen_model_is_not_fitted_and_a_class_it_lacks_is_an_error():
         model.fit(X_NEW, np.where(np.arange(1500) % 4, Y_NEW, 99))
 
 
+def test_calibration_needs_neither_every_class_nor_an_index_from_zero():
+    fitted, rows = LinearDiscriminantAnalysis().fit(X, Y), np.flatnonzero(Y_NEW > 0)
+    model = accepting(FrozenEstimator(fitted)).fit(X_NEW[rows], pd.Series(Y_NEW[rows], rows + 1))
+    assert_allclose(model.predict_proba(X), fitted.predict_proba(X), atol=0.1)
+
+
 def test_kept_held_out_probabilities_are_reused(monkeypatch):
     monkeypatch.setattr(Remembering, "n_fits", 0)
     model = accepting(Remembering(15, weights="distance")).fit(X, Y)

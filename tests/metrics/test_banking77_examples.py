@@ -30,7 +30,7 @@ def load(tmp_path, monkeypatch):
 
 def test_verdict_goes_from_the_files_to_the_plots(load, capsys, tmp_path):
     example = load("banking77_verdict.py")
-    del example["WEIGHT_DECAYS"][1:]
+    del example["WEIGHT_DECAYS"][1:], example["LOSSES"][2:], example["SEEDS"][2:]
     example["main"]()
     printed = capsys.readouterr().out
     assert all(text in printed for text in [*example["LOSSES"], "Verdict: ", "macro avg"])

@@ -132,3 +132,12 @@ def test_the_band_of_a_single_point_is_visible(render):
     assert x.min() < 1 < x.max()
     assert set(y) == {*display.low, *display.high}
     assert render(display.figure_)[:2] == ["1", "k"]
+
+
+def test_the_legend_covers_no_gain(render):
+    ax = plt.subplots(layout="constrained")[1]
+    for peak in (0.2, 0.3):
+        TopKCurveDisplay(curve=[0.1, peak, peak], is_gain=True, name="long name " * 9).plot(ax)
+    render(ax.figure)
+    highest = ax.transData.transform((2, 0.3))[1]
+    assert ax.bbox.y0 + ax.bbox.height / 2 < highest < ax.get_legend().get_window_extent().y0

@@ -103,6 +103,19 @@ def test_long_names_overlap_nothing(render, n_rows, size):
     assert min(text.get_fontsize() for text in display.axes_[0].texts) > 5
 
 
+@pytest.mark.parametrize("dpi", [85, 100])
+def test_a_long_name_leaves_room_for_its_rank_among_200_classes(render, dpi):
+    names = [
+        f"{i} Machinery and mechanical appliances, for working rubber or plastics"
+        for i in range(200)
+    ]
+    display = RankingDisplay.from_predictions(
+        [199], [-np.arange(200.0)], labels=range(200), target_names=names, k=1
+    )
+    display.figure_.set_dpi(dpi)
+    assert "rank 200" in render(display.figure_)
+
+
 @pytest.mark.parametrize(
     ("scores", "options", "message"),
     [
