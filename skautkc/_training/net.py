@@ -152,12 +152,13 @@ class Net(ClassifierMixin, NeuralNet):
                         raise
                     self._keep_if_best()
                     self.notify("on_epoch_end", **epoch_data)
-            self._check_weights()
+            if not plan.is_trial:
+                self._check_weights()
             self.notify("on_train_end", X=train.source.X, y=train.codes)
         if self.best_weights_ is not None:
             self.module_.load_state_dict(self.best_weights_)
             self.best_weights_ = None
-        else:
+        elif not plan.is_trial:
             watch.warn(self.lr)
         self._lend_generator(None)
         self.module_.eval().zero_grad()
@@ -303,7 +304,7 @@ class Net(ClassifierMixin, NeuralNet):
         self.history.record("lr", float(peak_lr))
         self.history.record("train_loss", mean_loss)
         self.history.record("train_batch_count", len(sizes))
-        if not np.isfinite(mean_loss):
+        if not (np.isfinite(mean_loss) or self.plan.is_trial):
             raise self._divergence_error(f"the loss was {mean_loss}")
 
     def _step(

@@ -35,3 +35,5 @@ class Plan:
     augment: Augment | None = None
     patience: int | None = None
     """Stop after this many epochs without a better validation AUTKC, and restore the best."""
+    is_trial: bool = False
+    """The weights will be thrown away, so a run that diverges or collapses is no error."""

@@ -8,8 +8,8 @@ from skautkc._training.rows import batch_sizes
 
 
 class Progress(Callback):
-    def __init__(self, n_rows: int) -> None:
-        self.n_rows = n_rows
+    def __init__(self, n_rows: int, title: str = "") -> None:
+        self.n_rows, self.title = n_rows, title
 
     def on_train_begin(self, net: Net, **kwargs: object) -> None:
         steps = len(batch_sizes(self.n_rows, net.batch_size))
@@ -19,7 +19,8 @@ class Progress(Callback):
         net.after_step = self.bar_.update
 
     def on_epoch_begin(self, net: Net, **kwargs: object) -> None:
-        self.bar_.set_description(f"epoch {len(net.history)}/{net.max_epochs}", refresh=False)
+        epoch = f"epoch {len(net.history)}/{net.max_epochs}"
+        self.bar_.set_description(f"{self.title}, {epoch}" if self.title else epoch, refresh=False)
 
     def on_epoch_end(self, net: Net, **kwargs: object) -> None:
         row = net.history[-1]

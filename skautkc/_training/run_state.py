@@ -1,8 +1,10 @@
 """Where a run of training stands. Checkpoints, streams and warm starts all begin from one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+from torch import Tensor
 
 from skautkc._training.tensors import Weights, to_arrays, to_tensors
 
@@ -25,6 +27,19 @@ class RunState:
     frozen: list[str] | None = None
     """The parameters that do not train. None leaves them as the module has them."""
     best_weights: Weights | None = None
+
+    def with_moments(self, change: Callable[[int, Tensor], Tensor]) -> Self:
+        """`change` is given a parameter's position, and each tensor that the optimizer keeps."""
+        if not (self.optimizer and self.optimizer["state"]):
+            return self
+        moments = {
+            index: {
+                name: change(index, value) if isinstance(value, Tensor) and value.ndim else value
+                for name, value in kept.items()
+            }
+            for index, kept in self.optimizer["state"].items()
+        }
+        return replace(self, optimizer=self.optimizer | {"state": moments})
 
     def to_state(self) -> dict[str, object]:
         return to_arrays({name: value for name, value in vars(self).items() if value is not None})

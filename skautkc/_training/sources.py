@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from skautkc._devices import has_float64, send
 # The rest of a GPU's free memory is for the model, its optimizer and its activations.
 _RESIDENT_SHARE = 0.5
 _UPLOAD_CELLS = 2**24
+
+# Dense, or CSR. SciPy has no types, so a union would be checked as the array alone.
+Matrix: TypeAlias = Any
 
 
 class Source(Protocol):
@@ -40,14 +43,19 @@ def feature_source(
     X: Any, *, device: torch.device, keep_sparse: bool, keep_float64: bool, reused: bool
 ) -> Source:
     """The fastest source for an array or a CSR matrix. `reused`: it will be read many times."""
-    is_wide_type = keep_float64 and has_float64(device) and not np.can_cast(X.dtype, np.float32)
-    dtype = np.dtype(np.float64 if is_wide_type else np.float32)
+    dtype = batch_type(X.dtype, device) if keep_float64 else np.dtype(np.float32)
     if sparse.issparse(X):
         return SparseSource(X, device) if keep_sparse else DensifyingSource(X, device, dtype)
     if reused and ResidentSource.fits(X, device, dtype):
         with suppress(torch.OutOfMemoryError):  # another process may have taken the memory since
             return ResidentSource(X, device, dtype)
     return DenseSource(X, device, dtype)
+
+
+def batch_type(stored: np.dtype, device: torch.device) -> np.dtype:
+    """Float32, unless that would round the stored numbers."""
+    is_wide = has_float64(device) and not np.can_cast(stored, np.float32)
+    return np.dtype(np.float64 if is_wide else np.float32)
 
 
 def split_rows(rows: np.ndarray, sizes: Sequence[int]) -> Iterator[np.ndarray]:

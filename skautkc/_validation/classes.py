@@ -19,9 +19,8 @@ def encode_known_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     if (codes < 0).any():
         unknown = np.array(list(dict.fromkeys(y[codes < 0].tolist())), dtype=object)
         raise ValueError(
-            f"y has labels that are not among the model's classes: {list_labels(unknown)}. A "
-            "model cannot gain classes: fit a new one, or list every label in classes= on the "
-            "first call to partial_fit."
+            f"y has labels that are not among the model's classes: {list_labels(unknown)}. If "
+            "they are new, call add_classes with them first."
         )
     return codes
 
@@ -43,7 +42,7 @@ def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) ->
     if not np.array_equal(given, fitted):
         raise ValueError(
             f"classes ({list_labels(given)}) is not the same as on the first call "
-            f"({list_labels(fitted)}). Leave it out, or start again with fit."
+            f"({list_labels(fitted)}). Leave it out, and call add_classes for new labels."
         )
     return fitted
 

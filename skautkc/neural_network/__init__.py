@@ -3,6 +3,7 @@
 from skautkc._training.net import StopTraining
 from skautkc.neural_network._features import AUTKCClassifier
 from skautkc.neural_network._images import AUTKCImageClassifier
+from skautkc.neural_network._input_layers import Densify, Rescale, SplitColumns, Waves
 from skautkc.neural_network._layers import (
     Dropout,
     Float32Linear,
@@ -14,10 +15,14 @@ from skautkc.neural_network._layers import (
 __all__ = [
     "AUTKCClassifier",
     "AUTKCImageClassifier",
+    "Densify",
     "Dropout",
     "Float32Linear",
+    "Rescale",
     "Shrink",
     "SparseInputLinear",
+    "SplitColumns",
     "Standardize",
     "StopTraining",
+    "Waves",
 ]

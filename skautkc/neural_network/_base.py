@@ -25,7 +25,7 @@ from skautkc._training.module_state import ModuleState
 from skautkc._training.net import Net
 from skautkc._training.run_state import HistoryRow, RunState
 from skautkc._training.scoring import map_scores
-from skautkc._validation import as_array, check_flag
+from skautkc._validation import as_array, check_flag, with_added_classes
 from skautkc.neural_network._checkpointing import FitFiles, Identity
 from skautkc.neural_network._design import Design, NetworkSpec, Reader
 from skautkc.neural_network._format_one.checkpoints import ADDED_PARAMS, find_checkpoint
@@ -37,6 +37,7 @@ from skautkc.neural_network._preparing import prepare_fit, prepare_partial_fit
 from skautkc.neural_network._running import Outcome, run_job
 from skautkc.neural_network._settings import Suggestion, resolve_settings
 from skautkc.neural_network._stream import Stream
+from skautkc.neural_network._widening import widen
 
 
 class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
@@ -94,17 +95,19 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows, at the constant rate `lr`.
+        """Train for one epoch on these rows, as a stream or as feedback to a fitted model.
 
-        The first `cross_entropy_epochs` calls, by default 10, are the warm-up. The first call
-        settles the network and the standardisation, so give it rows that are typical.
+        A number for `lr` is used as it is. "auto" falls as rows arrive, and is lower for a few
+        rows and after `fit`, so that feedback does not undo what the model knows. The first
+        `cross_entropy_epochs` calls, by default 10, are the warm-up. The first call settles the
+        network, the scaling, the categories and the vocabulary, so give it many typical rows.
 
         Parameters
         ----------
         X : array-like
         y : array-like of shape (n_samples,)
         classes : array-like, default=None
-            Every label that will ever occur. The first call needs it.
+            The labels to expect. The first call needs it, and `add_classes` adds more later.
         sample_weight : array-like of shape (n_samples,), default=None
 
         Returns
@@ -115,6 +118,30 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         with self._training():
             job = prepare_partial_fit(self._design(), params, examples, self._model(), classes)
             self._adopt(run_job(job))
+        return self
+
+    def add_classes(self, labels: ArrayLike) -> Self:
+        """Make room for more labels, which `partial_fit` can then learn.
+
+        The old classes keep their scores, and `classes_` stays sorted. Go on with rows of the old
+        classes beside those of the new ones. Your own module can be widened if it is a class or
+        a function, and has a slice of weights for each class.
+
+        Parameters
+        ----------
+        labels : array-like
+            Of the same type as `classes_`. Those that the model has already are skipped.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        model, classes = self._model(), with_added_classes(self.classes_, labels)
+        if model is not None and len(classes) > len(model.classes):
+            with plain_torch_modes():
+                self._adopt_model(widen(model, classes))
+            self.__dict__.pop("_net", None)
         return self
 
     def decision_function(self, X: object) -> np.ndarray:
@@ -170,7 +197,12 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         return self._net
 
     def _design(self) -> Design:
+        """That of the fitted model, if there is one."""
         raise NotImplementedError
+
+    def _new_design(self) -> Design:
+        """That of a fit which starts afresh."""
+        return self._design()
 
     def _format_one_design(self) -> Design:
         """The design that a fit had when its checkpoint was of format 1."""
@@ -205,7 +237,8 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
             design = self._format_one_design()
             if old := find_checkpoint(identity, design, params, examples, previous, seed):
                 return old
-        job = prepare_fit(self._design(), params, examples, previous, seed)
+        design = self._new_design() if previous is None else self._design()
+        job = prepare_fit(design, params, examples, previous, seed)
         choose_length = self._length_chooser(job)
         if params.checkpoint_dir is not None:
             return FitFiles(identity, job).open(choose_length)
@@ -225,15 +258,23 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
             stream=self._stream,
         )
 
+    def _adopt_model(self, model: Model) -> None:
+        self.classes_, self.module_, self.history_ = model.classes, model.module, model.history
+        self._architecture, self._stream = model.spec, model.stream
+        self._hold_out_seed = model.hold_out_seed
+        for name in ("feature_names_in_", "_encoder"):  # not every reader has them
+            self.__dict__.pop(name, None)
+        self.__dict__.update(model.reader.attributes() | model.spec.attributes())
+
     def _adopt(self, outcome: Outcome) -> None:
         """The one place where training changes the estimator."""
         model, settings = outcome.model, outcome.settings
-        self.classes_, self.module_, self.history_ = model.classes, model.module, model.history
-        self._architecture, self._stream = model.spec, model.stream
-        self._hold_out_seed, self._net = model.hold_out_seed, outcome.net
-        self.n_iter_, self.best_epoch_ = outcome.n_epochs, outcome.best_epoch
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(model.reader.attributes() | model.spec.attributes())
+        self._adopt_model(model)
+        self._net, self.n_iter_, self.best_epoch_ = (
+            outcome.net,
+            outcome.n_epochs,
+            outcome.best_epoch,
+        )
         self.__dict__.update({f"{name}_": value for name, value in settings.to_state().items()})
         self.k_ = settings.k and min(settings.k, len(model.classes) - 1)
         options = outcome.net.plan.make_optimizer.keywords

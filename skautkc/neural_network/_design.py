@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from skautkc._training.mixed import MixedRows
 from skautkc._training.module_state import ModuleSpec
 from skautkc._training.plan import Augment
 from skautkc._training.rows import Rows
+from skautkc._training.run_state import RunState
 from skautkc._training.sources import SourceFactory
 from skautkc.neural_network._settings import Suggestion
 
@@ -20,6 +22,11 @@ class NetworkSpec(ModuleSpec, Protocol):
 
     def attributes(self) -> dict[str, object]:
         """The fitted attributes that show what its "auto" parameters came to."""
+
+    def with_classes(self, n_classes: int) -> Self: ...
+
+    def probe(self) -> torch.Tensor | MixedRows | None:
+        """A batch to try the network on, if its last layer is not ours."""
 
     def prediction_batch_size(self, batch_size: int) -> int:
         """How many rows to score at once, given how many trained at once."""
@@ -47,6 +54,9 @@ class Sample(Generic[Inputs]):
     inputs: Inputs
     positions: np.ndarray
     """The rows that train."""
+    codes: np.ndarray
+    weights: np.ndarray | None
+    """As in `Rows`, there is a code and a weight for every row of the inputs."""
     n_classes: int
     n_planned: int
     """How many rows to plan for: in a stream, more than there are."""
@@ -69,6 +79,10 @@ class Design(Protocol[Raw, Inputs, Spec]):
 
     def first_module(self, spec: Spec, train: Rows) -> nn.Module:
         """The network that a new fit starts from."""
+
+    def carry_over(self, state: RunState, spec: Spec) -> RunState:
+        """The state of a model that goes on training, fitted to what its network has become."""
+        return state
 
     def suggest(self, spec: Spec, n_rows: int, optimizer: str | None) -> Suggestion: ...
 

@@ -21,14 +21,18 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
         set `cross_entropy_epochs`, which is the paper's recipe.
     label_smoothing : float or "auto", default="auto"
         For all cross-entropy: the warm-up, the added share, and ``loss="cross_entropy"``.
-    max_epochs, batch_size : int or "auto", default="auto"
+    max_epochs : int or "auto", default="auto"
+        For tables and text, "auto" is chosen by a trial with cross-entropy that holds out 15% of
+        the rows; the model then trains on all of them. There is no trial with early stopping, a
+        warm start, or fewer than about 330 rows.
+    batch_size : int or "auto", default="auto"
     optimizer : {"adamw", "sgd"} or a torch.optim class, default="adamw"
         "sgd" has Nesterov momentum of 0.9.
     lr, weight_decay : float or "auto", default="auto"
         "auto" depends on the optimizer. A torch class keeps its own defaults.
     optimizer_params : dict, default=None
-        Other arguments of the optimizer. A grid sets one as ``optimizer__momentum``. On sparse
-        input, AdamW's ``eps`` follows `lr` unless it is set here.
+        Other arguments of the optimizer. A grid sets one as ``optimizer__momentum``. For
+        categories, text and other sparse input, AdamW's ``eps`` is raised unless it is set here.
     lr_schedule : {"cosine", "step", "constant"}, default="cosine"
         "cosine" rises over the share ``ramp`` (0.1) of the steps, then falls to zero. "step"
         multiplies the rate by ``gamma`` (0.1) every ``step_size`` epochs (a third of them).

@@ -3,7 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +20,7 @@ from skautkc._vision import backbones
 from skautkc._vision.augmentation import make_augment
 from skautkc._vision.encoder import ImageEncoder
 from skautkc._vision.images import ImageSource, check_images, typical_side
-from skautkc.neural_network._design import Sample
+from skautkc.neural_network._design import Design, Sample
 from skautkc.neural_network._image_defaults import suggest_for_images, suggest_image_size
 from skautkc.neural_network._layers import Float32Linear
 from skautkc.neural_network._settings import Suggestion
@@ -62,6 +62,12 @@ class ImageSpec:
     def attributes(self) -> dict[str, object]:
         return {"image_size_": self.image_size}
 
+    def with_classes(self, n_classes: int) -> Self:
+        return replace(self, n_classes=n_classes)
+
+    def probe(self) -> None:
+        return None
+
     def prediction_batch_size(self, batch_size: int) -> int:
         return batch_size
 
@@ -77,7 +83,7 @@ class ImageSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageDesign:
+class ImageDesign(Design[np.ndarray, np.ndarray, ImageSpec]):
     backbone: str | nn.Module
     pretrained: bool | str | Path
     image_size: int | str

@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from skautkc._training.mixed import MixedRows
 from skautkc._training.noise import uniform_like
 from skautkc._training.sources import SparseRows
+
+Batch = Tensor | SparseRows | MixedRows
 
 
 class Standardize(nn.Module):
@@ -50,41 +53,57 @@ class Dropout(nn.Module):
 
     __module__ = "skautkc.neural_network"
 
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.p = p
+    spares_numbers = False
 
-    def forward(self, inputs: Tensor | SparseRows) -> Tensor | SparseRows:
+    def __init__(self, p: float, spares_numbers: bool = False) -> None:
+        """`spares_numbers`: of rows with a dense and a sparse part, drop only the second."""
+        super().__init__()
+        self.p, self.spares_numbers = p, spares_numbers
+
+    def forward(self, inputs: Batch) -> Batch:
         if not (self.training and self.p):
             return inputs
+        if isinstance(inputs, MixedRows):
+            dense, terms = inputs
+            is_spared = dense is None or self.spares_numbers
+            return MixedRows(dense if is_spared else self._drop(dense), self.forward(terms))  # type: ignore[arg-type]
         if isinstance(inputs, SparseRows):
             return inputs._replace(values=self._drop(inputs.values))
         return self._drop(inputs)
 
     def _drop(self, values: Tensor) -> Tensor:
+        draws = uniform_like(values)
         # On a CPU, several times faster than bernoulli_.
-        return values * uniform_like(values).ge_(self.p).div_(1 - self.p).to(values.dtype)
+        return values * draws.ge_(self.p).div_(1 - self.p).to(values.dtype)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
 
 
 class SparseInputLinear(nn.Module):
-    """A linear layer for dense or sparse rows. Its `weight` has shape (n_inputs, n_outputs)."""
+    """A linear layer for dense or sparse rows. Its `weight` has shape (n_inputs, n_outputs).
+
+    Numbers that come beside the sparse columns have `dense_weight`, of shape (n_dense, n_outputs).
+    """
 
     __module__ = "skautkc.neural_network"
 
-    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+    def __init__(self, n_inputs: int, n_outputs: int, n_dense: int = 0) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(n_inputs, n_outputs))
         self.bias = nn.Parameter(torch.zeros(n_outputs))
+        if n_dense:
+            self.dense_weight = nn.Parameter(torch.zeros(n_dense, n_outputs))
 
-    def forward(self, inputs: Tensor | SparseRows) -> Tensor:
-        if isinstance(inputs, SparseRows):
-            columns, offsets, values = inputs
+    def forward(self, inputs: Batch) -> Tensor:
+        dense, terms = inputs if isinstance(inputs, MixedRows) else (None, inputs)
+        if isinstance(terms, SparseRows):
+            columns, offsets, values = terms
             options = {"mode": "sum", "per_sample_weights": values}
-            return F.embedding_bag(columns, self.weight, offsets, **options) + self.bias  # type: ignore[arg-type]
-        return torch.addmm(self.bias, inputs, self.weight)
+            outputs = F.embedding_bag(columns, self.weight, offsets, **options) + self.bias  # type: ignore[arg-type]
+        else:
+            outputs = torch.addmm(self.bias, terms, self.weight)
+        return outputs if dense is None else outputs + dense @ self.dense_weight
 
     def extra_repr(self) -> str:
         return f"n_inputs={self.weight.shape[0]}, n_outputs={self.weight.shape[1]}"

@@ -12,6 +12,8 @@ from skautkc.neural_network._layers import Dropout, Float32Linear, SparseInputLi
 from skautkc.neural_network._params import Options
 
 UsersModule = nn.Module | Callable[..., nn.Module]
+# From here on, columns are like an embedding's: none matters much alone, and none needs depth.
+MANY_NUMBERS = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,24 +26,31 @@ class Shape:
 
 
 def perceptron(
-    shape: Shape, width: int, n_classes: int, sparse_input: bool, seed: int
+    shape: Shape, n_dense: int, n_sparse: int | None, n_classes: int, seed: int
 ) -> dict[str, nn.Module]:
-    """The names of the layers are part of the stored format."""
+    """`n_sparse` is None if the rows are all dense. The names of the layers are stored."""
     generator = torch.Generator().manual_seed(seed)
-    hidden = shape.hidden_layer_sizes
+    hidden, width = shape.hidden_layer_sizes, n_dense or n_sparse or 1
     layers: dict[str, nn.Module] = {}
     if shape.input_dropout:
-        layers["input_dropout"] = Dropout(shape.input_dropout)
+        layers["input_dropout"] = Dropout(shape.input_dropout, n_dense < MANY_NUMBERS)
     for i, size in enumerate(hidden):
-        is_sparse = sparse_input and i == 0
-        layer = SparseInputLinear(width, size) if is_sparse else _empty_linear(width, size)
+        is_sparse = n_sparse is not None and i == 0
+        layer = (
+            SparseInputLinear(n_sparse or 0, size, n_dense)
+            if is_sparse
+            else _empty_linear(width, size)
+        )
         randomize(layer, width, generator)
         layers |= {f"hidden{i}": layer, f"activation{i}": nn.GELU()}
         if shape.dropout:
             layers[f"dropout{i}"] = Dropout(shape.dropout)
         width = size
-    is_sparse = sparse_input and not hidden
-    head = (SparseInputLinear if is_sparse else Float32Linear)(width, n_classes)
+    head: nn.Linear | SparseInputLinear
+    if hidden or n_sparse is None:
+        head = Float32Linear(width, n_classes)
+    else:
+        head = SparseInputLinear(n_sparse, n_classes, n_dense)
     if hidden:  # a linear model has no symmetry to break, and starts at zero
         randomize(head, width, generator)
     # The caller may have changed torch's default type.

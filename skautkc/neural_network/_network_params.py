@@ -25,9 +25,9 @@ class NetworkParams:
 
     def chosen_standardize(self) -> bool | str | None:
         """None for "auto"."""
-        if isinstance(self.standardize, str) and self.standardize in ("auto", "shrink"):
+        if isinstance(self.standardize, str) and self.standardize in ("auto", "robust", "shrink"):
             return None if is_auto(self.standardize) else self.standardize
-        return check_flag(self.standardize, "standardize, unless 'auto' or 'shrink',")
+        return check_flag(self.standardize, "standardize, unless 'auto', 'robust' or 'shrink',")
 
     def module_options(self) -> Options:
         options = checked_options(self.module_params, "module")

@@ -50,7 +50,7 @@ def prepare_fit(
     hold_out_seed = _hold_out_seed(previous, seed) if holds_out else None
     train, held_out = split(params, classes, codes, examples.sample_weight, hold_out_seed)
     reader, inputs = _read(design, X, train.positions, previous)
-    sample = Sample(inputs, train.positions, len(classes), len(codes), seed)
+    sample = Sample(inputs, train.positions, codes, train.weights, len(classes), len(codes), seed)
     spec = design.choose_network(sample, previous.spec if previous else None)
 
     valid = None
@@ -75,7 +75,7 @@ def prepare_fit(
         valid=valid,
         hold_out_seed=hold_out_seed,
         earlier_epochs=previous.history if previous else [],
-        start=previous.start() if previous else None,
+        start=design.carry_over(previous.start(), spec) if previous else None,
     )
 
 
@@ -92,13 +92,14 @@ def prepare_partial_fit(
     codes = encode_known_labels(check_labels(examples.y, design.count_rows(X), "y"), classes)
 
     weights = training_weights(codes, classes, examples.sample_weight, params.class_weight)
-    stream = (previous and previous.stream) or Stream()
-    stream, weights = stream.take(np.ones(len(codes)) if weights is None else weights)
+    before = Stream() if previous is None else previous.stream or Stream.after_fit()
+    stream, weights = before.take(np.ones(len(codes)) if weights is None else weights)
     positions, seed = np.flatnonzero(weights), params.draw_seed()
     reader, inputs = _read(design, X, positions, previous)
-    sample = Sample(inputs, positions, len(classes), _TYPICAL_STREAM_ROWS, seed)
+    sample = Sample(inputs, positions, codes, weights, len(classes), _TYPICAL_STREAM_ROWS, seed)
     spec = design.choose_network(sample, previous.spec if previous else None)
-    if previous is None and len(codes) < 10 and spec.attributes().get("standardize_") is True:
+    scaling = spec.attributes().get("standardize_")
+    if previous is None and len(codes) < 10 and scaling in (True, "robust"):
         warn_user(
             f"The first call fixes the standardisation, and has only {len(codes)} rows. Start "
             "with more, or scale the features yourself and set standardize=False."
@@ -110,7 +111,12 @@ def prepare_partial_fit(
         batch_size=design.suggest(spec, len(positions), optimizer).batch_size,
         cross_entropy_epochs=_STREAM_WARMUP_CALLS,
     )
-    kind = optimizer_class(params.optimizer).__name__
+    batch_size = min(resolve_settings(params, suggested).batch_size, len(positions))
+    suggested = replace(suggested, lr=before.rate(suggested.lr, batch_size))
+    start = None
+    if previous is not None:
+        kind = optimizer_class(params.optimizer).__name__
+        start = design.carry_over(stream.start(weights_of(previous.module), kind), spec)
     return Job(
         design=design,
         params=params,
@@ -122,7 +128,7 @@ def prepare_partial_fit(
         seed=seed,
         train=Part(inputs, positions, codes, None if (weights == 1).all() else weights),
         earlier_epochs=previous.history if previous else [],
-        start=stream.start(weights_of(previous.module), kind) if previous else None,
+        start=start,
         stream=stream,
     )
 

@@ -111,7 +111,9 @@ def test_auto_values_are_in_fitted_attributes(blobs):
     autos = [
         name for name, value in model.get_params().items() if value == "auto" and name != "device"
     ]
-    explicit = clone(model).set_params(**{name: getattr(model, f"{name}_") for name in autos})
+    values = {name: getattr(model, f"{name}_") for name in autos}
+    assert values.pop("hidden_layer_sizes") == (512, 256)  # only "auto" starts at the class shares
+    explicit = clone(model).set_params(**values)
     assert_same_model(explicit.fit(*blobs), model, blobs[0])
     assert model.score(*blobs) > 0.9
 
@@ -239,7 +241,7 @@ def test_warm_start_goes_on_from_the_weights_with_no_warm_up(small, blobs):
     np.testing.assert_allclose(model.decision_function(X), before, atol=1e-4)
     assert column(model, "epoch") == [1, 2, 3, 4, 5, 6]
     assert column(model, "phase")[3:] == ["main"] * 3
-    with pytest.raises(ValueError, match="cannot gain classes"):
+    with pytest.raises(ValueError, match="call add_classes"):
         model.fit(X, y + 1)
     with pytest.raises(ValueError, match="cannot change the shape"):
         model.set_params(hidden_layer_sizes=(5,)).fit(X, y)
@@ -410,14 +412,16 @@ def test_validation_can_watch_the_whole_area(small, blobs):
     assert column(model, "valid_autkc")[-1] == pytest.approx(expected)
 
 
-def test_a_stream_warms_up_for_ten_calls_at_rates_that_ignore_the_chunks(blobs):
+def test_a_stream_warms_up_for_ten_calls_at_a_rate_that_falls(blobs):
     model = AUTKCClassifier(hidden_layer_sizes=())
     with pytest.warns(UserWarning, match="only 5 rows"):
         model.partial_fit(blobs[0][:5], blobs[1][:5], classes=range(6))
     for _ in range(11):
         model.partial_fit(*blobs)
     assert column(model, "phase") == ["warmup"] * 10 + ["main"] * 2
-    assert len(set(column(model, "lr"))) == 1
+    for_few_rows, *rates = column(model, "lr")
+    assert rates == sorted(rates, reverse=True)
+    assert for_few_rows < rates[-1] < rates[0]
 
 
 def test_a_callback_can_stop_training(small, blobs):

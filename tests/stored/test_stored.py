@@ -92,7 +92,9 @@ def test_a_fit_with_auto_values_finishes_as_it_began(folder, name, tmp_path, epo
         found = checkpoints.outputs(model.set_params(checkpoint_dir=tmp_path).fit(rows, Y), rows)
         assert epochs == list(trained)
         assert found["attributes"] == expected["attributes"]
-        np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-3)
+        # A bias before BatchNorm has only rounding for a gradient, which varies by processor.
+        tolerance = 1e-2 if name == "own_module" else 1e-3
+        np.testing.assert_allclose(found["scores"], expected["scores"], atol=tolerance)
 
 
 def test_the_checkpoints_of_automatic_networks_are_looked_for(folder, tmp_path):
@@ -117,3 +119,5 @@ def test_released_names_keep_their_parameters_positions_and_defaults(folder):
 def test_added_parameters_keep_an_old_models_behaviour():
     model = load_model(Path(__file__).parent / "v1/dense.safetensors")
     assert model.cross_entropy_weight == model.cross_entropy_weight_ == 0
+    assert model.categorical_features == model.text_features == ()
+    assert set(model.column_kinds_.values()) == {"number"}

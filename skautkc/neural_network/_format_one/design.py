@@ -14,7 +14,7 @@ from skautkc._training.rows import Rows
 from skautkc._training.sources import SourceFactory, feature_source
 from skautkc._training.tensors import to_tensors
 from skautkc._validation import as_array
-from skautkc.neural_network._design import Sample
+from skautkc.neural_network._design import Design, Sample
 from skautkc.neural_network._feature_spec import FeatureSpec
 from skautkc.neural_network._format_one import rules
 from skautkc.neural_network._format_one.matrix import (
@@ -29,7 +29,7 @@ from skautkc.neural_network._settings import Suggestion
 
 
 @dataclass(frozen=True)
-class MatrixDesign:
+class MatrixDesign(Design[object, Matrix, FeatureSpec]):
     network: NetworkParams
 
     def check(self, X: object) -> object:

@@ -1,13 +1,11 @@
 """Passes over a matrix of features that hold only a block of rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-# Dense, or CSR. SciPy has no types, so a union would be checked as the array alone.
-Matrix: TypeAlias = Any
+from skautkc._training.sources import Matrix
 
 _BLOCK_CELLS = 2**18
 

@@ -1,0 +1,1 @@
+"""The network of `AUTKCClassifier`, for numbers, categories and text."""
