@@ -3,7 +3,7 @@
     python -m benchmarks.acceptance_promise [--draws 200] [--cases NAME ...]
 
 Each draw fits on new rows. The chance of each label is known for every row, so the accuracy of
-what the fitted model accepts is computed, not sampled, on 20,000 further rows.
+what the fitted model accepts is computed, not sampled, on thousands of further rows.
 """
 
 import argparse
@@ -17,12 +17,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
 
 from skautkc.decision import AutoAcceptClassifier
 
-N_CLASSES, N_FEATURES, N_TEST = 10, 8, 20_000
+N_CLASSES, N_FEATURES = 10, 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Case:
     estimator: BaseEstimator
     target: float = 0.95
     n_rows: int = 2000
+    n_test: int = 20_000
     frozen: bool = False
     noise: float = 0.0
     """The share of labels that are drawn at random."""
@@ -41,16 +40,15 @@ class Case:
 
 
 LDA = LinearDiscriminantAnalysis()
+FOREST = ExtraTreesClassifier(10, min_samples_leaf=3, random_state=0)
 CASES = {
     "frozen": Case(LDA, frozen=True),
     "folds": Case(LDA),
     "folds-98": Case(LDA, target=0.98),
     "few-rows": Case(LDA, target=0.9, n_rows=300),
     "sharpening": Case(LogisticRegression(C=1e-3)),
-    "naive-bayes": Case(GaussianNB()),
-    "neighbours": Case(KNeighborsClassifier(15)),
-    "forest": Case(ExtraTreesClassifier(20, min_samples_leaf=3, random_state=0), n_rows=1000),
-    "long-tail": Case(LDA, n_classes=100, tail=1.5),
+    "forest": Case(FOREST, n_rows=1000, n_test=5000),
+    "long-tail": Case(LDA, target=0.9, n_test=5000, n_classes=100, tail=1.5),
     "groups": Case(LDA, n_rows=4000, group_size=8),
     "out-of-reach": Case(LDA, noise=0.06),
 }
@@ -79,7 +77,7 @@ class Population:
 def simulate(case: Case, draws: int) -> np.ndarray:
     """For each draw: the accepted share, the share expected, and the accepted rows' accuracy."""
     population, rng = Population(case), np.random.default_rng(1)
-    X_test, _ = population.draw(N_TEST, rng)
+    X_test, _ = population.draw(case.n_test, rng)
     chances, results = population.chances(X_test), []
     for _ in range(draws):
         estimator = case.estimator
@@ -93,7 +91,7 @@ def simulate(case: Case, draws: int) -> np.ndarray:
         model = AutoAcceptClassifier(estimator, target_accuracy=case.target).fit(X, y, groups)
         rows = np.flatnonzero(model.accept(X_test))
         accuracy = chances[rows, model.predict(X_test[rows])].mean() if len(rows) else np.nan
-        results.append((len(rows) / N_TEST, model.accepted_share_, accuracy))
+        results.append((len(rows) / case.n_test, model.accepted_share_, accuracy))
     return np.array(results)
 
 

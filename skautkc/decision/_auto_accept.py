@@ -91,7 +91,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
     >>> model = AutoAcceptClassifier(RidgeClassifier()).fit(X[::2], y[::2])
     >>> accepted = model.accept(X[1::2])
     >>> print(f"{accepted.mean():.0%}, {model.score(X[1::2][accepted], y[1::2][accepted]):.1%}")
-    78%, 99.3%
+    75%, 99.4%
     """
 
     __module__ = "skautkc.decision"

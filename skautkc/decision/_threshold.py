@@ -80,15 +80,15 @@ class ThresholdSearch:
         return met / 1000
 
     def _shares_of_level(self, target: float) -> np.ndarray:
-        """Equal shares for as many halvings of the rows as could pass if they held no error."""
+        """Equal shares for halvings of the rows, down to the fewest that could pass at all."""
         shares = np.zeros(len(self._counts))
         starts = [len(shares) - 1]
         for halvings in range(1, 7):
-            start = int(np.searchsorted(self._counts, self._counts[-1] / 2**halvings))
-            if target ** self._independent[start] > self._level / (len(starts) + 1):
-                break
-            starts.append(start)
-        shares[starts] = 1 / len(set(starts))
+            could_pass = target**self._independent <= self._level / (len(starts) + 1)
+            could_pass &= self._counts >= self._counts[-1] / 2**halvings
+            if could_pass[: starts[-1]].any():
+                starts.append(int(could_pass.argmax()))
+        shares[starts] = 1 / len(starts)
         return shares
 
 

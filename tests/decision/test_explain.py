@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
-from skautkc import predict_top_k
+from skautkc import AUTKCClassifier, predict_top_k
 from skautkc.decision import explain_ranking
 
 CAUSES = {"by size": "size", "by colour": "colour", "by word": "note: Urgent"}
@@ -61,6 +61,16 @@ def test_planted_causes_come_first_in_the_users_names(planted, convert):
     model = make_pipeline(encoder, LogisticRegression()).fit(X, y)
     options = {"text_features": ["note"], "feature_names": list(planted[0])}
     assert first_reasons(explain_ranking(model, X[:3], k=1, background=X, **options)) == CAUSES
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, as_objects])
+def test_our_classifier_needs_neither_a_background_nor_its_text_columns(planted, convert):
+    columns, y = planted
+    X = convert(columns)
+    note = 3 if convert is as_objects else "note"
+    model = AUTKCClassifier(hidden_layer_sizes=(), max_epochs=20, lr=0.1, random_state=0)
+    model.set_params(text_features=[note]).fit(X, y)
+    assert first_reasons(explain_ranking(model, X[:3], k=1, feature_names=list(columns))) == CAUSES
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, as_objects])

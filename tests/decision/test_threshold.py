@@ -25,6 +25,14 @@ def test_early_errors_do_not_end_the_search():
     assert found.share == pytest.approx(0.755, abs=0.006)
 
 
+@pytest.mark.parametrize("n_rows", [220, 360, 3000])
+def test_enough_rows_without_an_error_are_accepted_whatever_follows(n_rows):
+    n_right = 200 if n_rows < 1000 else 300
+    is_wrong = np.arange(n_rows) >= n_right
+    found = ThresholdSearch(np.linspace(1, 0, n_rows), is_wrong, None, 0.95).lowest_threshold(0.98)
+    assert found.share * n_rows == pytest.approx(n_right, abs=2)
+
+
 @given(seed=st.integers(0, 999), decimals=st.integers(0, 3), target=st.floats(0.5, 0.95))
 def test_the_threshold_splits_no_tie_and_passes_the_exact_test(seed, decimals, target):
     rng = np.random.default_rng(seed)
