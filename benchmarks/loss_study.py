@@ -9,6 +9,7 @@ held-out training rows, and is then fitted to all of them with each seed. Result
 
 import argparse
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from skautkc import AUTKCClassifier, make_autkc_scorer
 from skautkc.metrics import true_label_rank
 
 K, N_SEEDS, WRONG_SHARE = 5, 3, 0.3
-BATCH_SIZE, N_STEPS, MAX_EPOCHS, FEW_ROWS = 128, 800, 80, 1000
+BATCH_SIZE, N_STEPS, MAX_EPOCHS, FEW_ROWS = 256, 400, 80, 1000
 
 
 class Method(NamedTuple):
@@ -157,6 +158,7 @@ def main() -> None:
     tables = {n: s for n, s in sets.items() if not text_columns(s[0].drop(columns="label"))}
     if not tables:
         parser.error(f"{args.folder} has no folder with a train.csv.gz that has no text")
+    warnings.filterwarnings("ignore", "y_true has labels with no column")  # they count as misses
     print_hardware()
     for name in args.settings:
         table = run(tables, SETTINGS[name], args.out).to_string()

@@ -22,6 +22,10 @@ class SmoothTopKHingeLoss(TopKLoss):
     ``E_i`` is the i-th elementary symmetric polynomial of ``exp(a_j / (k T))``, over the leads
     ``a_j`` of all rivals. It takes k passes over the scores.
 
+    At the defaults, the true class must lead by far more than k before the loss lets go, so the
+    scores grow and the order within the top k is lost. Use ``margin=0.2, temperature=0.1``, or
+    add cross-entropy with `MixedLoss`.
+
     Parameters
     ----------
     k : int, default=5

@@ -1,11 +1,13 @@
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from skautkc import AUTKCClassifier
 from skautkc.losses import AUTKCLoss, MixedLoss, SigmoidAUTKCLoss, make_loss
 
 SCORES = torch.randn(12, 7, generator=torch.Generator().manual_seed(0))
@@ -82,6 +84,19 @@ def test_a_badly_ranked_row_keeps_its_pull():
 
     assert pull(SigmoidAUTKCLoss(2)) < 1e-6
     assert pull(MixedLoss(SigmoidAUTKCLoss(2), 0.1)) == pytest.approx(0.1, rel=1e-4)
+
+
+def test_both_cures_keep_the_smooth_hinge_from_inflating_the_scores():
+    X, y = np.tile(np.eye(20), (2, 1)), np.arange(40) % 20
+
+    def spread(**params):
+        fixed = {"hidden_layer_sizes": (), "max_epochs": 40, "lr": 0.3, "lr_schedule": "constant"}
+        model = AUTKCClassifier(loss="smooth_top_k_hinge", label_smoothing=0.1, random_state=0)
+        model.set_params(**fixed, **params)
+        return model.fit(X, y).decision_function(X).std()
+
+    gentler = spread(cross_entropy_weight=0, loss_params={"margin": 0.2, "temperature": 0.1})
+    assert max(spread(), gentler) < 0.7 * spread(cross_entropy_weight=0)
 
 
 def test_a_generator_lent_later_reaches_the_loss():
