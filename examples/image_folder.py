@@ -1,6 +1,6 @@
 """Takes a folder with a subfolder of images for each class through both routes.
 
-python examples/image_folder.py path/to/photos --image-size 128 --out rankings.png
+python examples/image_folder.py path/to/photos --image-size 224 --out rankings.png
 """
 
 import argparse
@@ -14,9 +14,9 @@ from skautkc.plotting import RankingDisplay
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder")
-parser.add_argument("--backbone", default="resnet18.a1_in1k")
+parser.add_argument("--backbone", default="vit_small_patch14_dinov2.lvd142m")
 parser.add_argument("--weights", default=True, help="a weights file, instead of a download")
-parser.add_argument("--image-size", type=int, default=128)
+parser.add_argument("--image-size", type=int, default=140)
 parser.add_argument("--epochs", type=int, default=5, help="of fine-tuning")
 parser.add_argument("--out", default="rankings.png")
 args = parser.parse_args()
@@ -36,7 +36,7 @@ frozen = make_pipeline(extractor, head.best_estimator_)
 
 # Route 2. Fine-tuning trains the whole network for each candidate.
 network = AUTKCImageClassifier(**backbone, max_epochs=args.epochs, random_state=0, verbose=True)
-tuned = GridSearchCV(network, {"lr": [5e-4, 1.5e-3]}, scoring=scorer, cv=cv).fit(train, y_train)
+tuned = GridSearchCV(network, {"k": [3, 5]}, scoring=scorer, cv=cv).fit(train, y_train)
 
 for name, search, model in [("Frozen features", head, frozen), ("Fine-tuned", tuned, tuned)]:
     print(f"{name}, {search.best_params_}: test AUTKC@5 {scorer(model, test, y_test):.4f}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ Augment = Callable[[Tensor, torch.Generator], Tensor]
 _CALLS_PER_BATCH = 8
 
 
-def make_augment(augment: Any) -> Augment | None:
+def make_augment(augment: object) -> Augment | None:
     if callable(augment):
         return partial(_apply_transform, augment)
     if isinstance(augment, str) and augment == "flip":

@@ -1,96 +1,25 @@
-"""Builds image backbones. The one place that imports timm."""
+"""Builds image backbones."""
 
 import copy
 import os
 import pickle
-import warnings
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from skautkc._devices import cpu_copy
-from skautkc._optional import needs_extra
-from skautkc._validation import check_count, check_flag, is_auto
+from skautkc._validation import check_flag
+from skautkc._vision.description import Description
 from skautkc._vision.encoder import ImageEncoder
+from skautkc._vision.timm_library import check_timm_name, explain_failed_download, import_timm
+from skautkc._warn import warn_user
 
-_IMAGENET_PREPROCESSING: dict[str, Any] = {
-    "input_size": (3, 224, 224),
-    "crop_pct": 0.875,
-    "crop_mode": "center",
-    "interpolation": "bicubic",
-    "mean": (0.485, 0.456, 0.406),
-    "std": (0.229, 0.224, 0.225),
-}
-
-
-def _timm() -> Any:
-    # Imported late: it is optional, and takes seconds.
-    with needs_extra("vision"):
-        import timm
-    return timm
-
-
-def describe_backbone(backbone: Any, image_size: Any, auto_limit: int | None) -> dict[str, Any]:
-    """Plain data from which `build_encoder` makes the backbone with no network.
-
-    An `image_size` of "auto" is the backbone's own, or `auto_limit` if that is smaller and the
-    backbone takes any size. "module" is the user's own module, or None for a timm name.
-    """
-    options: dict[str, Any]
-    if isinstance(backbone, nn.Module):
-        name, options, config = None, {}, getattr(backbone, "pretrained_cfg", {})
-    else:
-        name, options, config = _look_up(backbone)
-    given = {key: value for key, value in config.items() if value is not None}
-    config = _IMAGENET_PREPROCESSING | given
-    size, is_fixed = config["input_size"][-1], config.get("fixed_input_size")
-    if not is_auto(image_size):
-        size = check_count(image_size, "image_size")
-    elif auto_limit is not None and not is_fixed:
-        size = min(size, auto_limit)
-    if name is not None and is_fixed:
-        options["img_size"] = size
-    framing = {key: config[key] for key in ("crop_pct", "crop_mode", "interpolation")}
-    return {
-        "module": None if name else cpu_copy(backbone),
-        "timm_name": name,
-        "timm_options": options,
-        "mean": list(config["mean"]),
-        "std": list(config["std"]),
-        "framing": {"size": size, **framing},
-    }
-
-
-def _look_up(name: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """The architecture's registered name, its constructor's arguments and its preprocessing."""
-    timm = _timm()
-    if isinstance(name, str) and name.startswith(("hf-hub:", "hf_hub:")):
-        config, architecture, options = timm.models.load_model_config_from_hf(name[7:])
-        return architecture, dict(options), config
-    _check_name(name)
-    try:
-        config = timm.models.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
-        raise ValueError(f"timm has no weights {name!r}; it has {', '.join(tags)}.") from error
-    if config is None:
-        return name, {}, {}
-    return ".".join(filter(None, [config.architecture, config.tag])), {}, config.to_dict()
-
-
-def _check_name(name: Any) -> None:
-    if not (isinstance(name, str) and _timm().is_model(name)):
-        raise ValueError(
-            "backbone must be a torch module or the name of a timm model, such as "
-            f"'resnet18.a1_in1k' (see timm.list_pretrained()); got {name!r}."
-        )
+Pretrained = bool | str | os.PathLike[str]
 
 
 def build_encoder(
-    description: dict[str, Any], name: Any = None, pretrained: Any = False
+    description: Description, name: str | nn.Module | None = None, pretrained: Pretrained = False
 ) -> ImageEncoder:
     """With `pretrained`, the weights are those of the timm model `name`, or those in a file."""
     if description["module"] is not None:
@@ -98,24 +27,29 @@ def build_encoder(
     elif isinstance(pretrained, str | os.PathLike):
         backbone = _create_from_file(description, Path(pretrained).expanduser())
     elif check_flag(pretrained, "pretrained, if not a file,"):
-        backbone = _create(name, description, pretrained=True)
+        with explain_failed_download(name):
+            backbone = _create(str(name), description, pretrained=True)
     else:
         # The description may come from a file, which must not make timm fetch or open anything.
-        _check_name(description["timm_name"])
-        backbone = _create(
-            description["timm_name"], description, pretrained=False, checkpoint_path=None
-        )
+        name = check_timm_name(description["timm_name"])
+        backbone = _create(name, description, pretrained=False, checkpoint_path=None)
     encoder = ImageEncoder(backbone, description["mean"], description["std"])
     return encoder.to(memory_format=torch.channels_last)
 
 
-def _create(name: str, description: dict[str, Any], **options: Any) -> nn.Module:
+def _create(name: str, description: Description, **options: object) -> nn.Module:
     options = description["timm_options"] | options | {"num_classes": 0}
-    return _timm().create_model(name, **options)
+    try:
+        return import_timm().create_model(name, **options)
+    except (AssertionError, ZeroDivisionError) as error:
+        raise ValueError(
+            f"timm cannot build {name} for image_size={description['framing']['size']}. Leave it "
+            f"at 'auto', or try a multiple of 32. The cause: {error!r}"
+        ) from error
 
 
-def _create_from_file(description: dict[str, Any], path: Path) -> nn.Module:
-    name = description["timm_name"]
+def _create_from_file(description: Description, path: Path) -> nn.Module:
+    name = str(description["timm_name"])
     if not path.is_file():
         raise FileNotFoundError(f"pretrained is not True, False or a file: there is no {path}.")
     try:
@@ -136,13 +70,12 @@ def _create_from_file(description: dict[str, Any], path: Path) -> nn.Module:
     return backbone
 
 
-def check_backbone(backbone: Any, pretrained: Any) -> None:
+def check_backbone(backbone: str | nn.Module, pretrained: Pretrained) -> None:
     n_outputs = getattr(backbone, "num_classes", 0)
     if n_outputs and hasattr(backbone, "pretrained_cfg"):
-        warnings.warn(
+        warn_user(
             f"The backbone still has its head, so its {n_outputs} class scores would be "
-            "the features. Create it with num_classes=0.",
-            stacklevel=2,
+            "the features. Create it with num_classes=0."
         )
     if isinstance(backbone, nn.Module) and pretrained is not True:
         raise ValueError(
@@ -157,7 +90,7 @@ def count_features(encoder: ImageEncoder, size: int) -> int:
     try:
         with torch.no_grad():
             features = encoder.eval()(blank)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ZeroDivisionError) as error:
         raise ValueError(
             f"The backbone fails on images of shape (n_images, 3, {size}, {size}), so it may "
             f"need another image_size: {error}"

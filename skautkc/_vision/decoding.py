@@ -2,14 +2,17 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from skautkc._optional import needs_extra
 from skautkc._vision.framing import Framing
 
 with needs_extra("vision"):
-    from PIL import ExifTags, Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 # Not all that Pillow knows: some of its formats start other programs.
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000"]
@@ -22,6 +25,10 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+
+class UnreadableImageError(ValueError):
+    """A file that is damaged, too large or in another format."""
 
 
 def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Image.Image:
@@ -38,14 +45,38 @@ def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Ima
             turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
             return _to_rgb(image if turn is None else image.transpose(turn))
         except Image.DecompressionBombError as error:
-            raise ValueError(
+            raise UnreadableImageError(
                 f"The image {path} has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it, or "
                 "raise PIL.Image.MAX_IMAGE_PIXELS."
             ) from error
+        except MemoryError:
+            raise
         except Exception as error:  # Pillow's plugins raise many kinds on damaged data
-            raise ValueError(
-                f"The image {path} cannot be decoded ({error}). Replace or remove it."
+            cause = "not a supported format" if isinstance(error, UnidentifiedImageError) else error
+            raise UnreadableImageError(
+                f"The image {path} cannot be decoded ({cause}). Replace or remove it."
             ) from error
+
+
+@contextmanager
+def naming_all_unreadable(paths: np.ndarray, n_threads: int = 1) -> Iterator[None]:
+    """After one bad file, try them all, so that the user need not start again for each."""
+    try:
+        yield
+    except UnreadableImageError as error:
+        distinct = dict.fromkeys(paths.tolist())
+        faults = Parallel(n_threads, require="sharedmem")(map(delayed(_find_fault), distinct))
+        if len(faults := list(filter(None, faults))) < 2:
+            raise
+        raise ValueError("\n".join([f"{len(faults)} images cannot be read:", *faults])) from error
+
+
+def _find_fault(path: str | os.PathLike[str]) -> str | None:
+    try:
+        open_image(path, min_side=1)
+    except (UnreadableImageError, OSError) as error:
+        return str(error)
+    return None
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -71,5 +102,11 @@ def square_pixels(item: np.ndarray | str | os.PathLike[str], framing: Framing) -
         image = open_image(item, min_side=2 * size)
     if framing.crop_mode == "border":
         image = ImageOps.pad(image, (2 * size, 2 * size), resample, color="grey")
+    across, down = framing.spans(*image.size)
     # Resizing only the part that is kept spares memory on long, thin images.
-    return np.asarray(image.resize((size, size), resample, framing.box(*image.size)))
+    box = across.start, down.start, across.stop, down.stop
+    pixels = np.asarray(image.resize((across.n_pixels, down.n_pixels), resample, box))
+    if pixels.shape[:2] == (size, size):
+        return pixels
+    borders = [((size - length) // 2, (size - length + 1) // 2) for length in pixels.shape[:2]]
+    return np.pad(pixels, [*borders, (0, 0)])

@@ -12,6 +12,7 @@ class ImageEncoder(nn.Module):
     __module__ = "skautkc.feature_extraction"
     mean: Tensor
     std: Tensor
+    output_scale = 1.0
 
     def __init__(self, backbone: nn.Module, mean: list[float], std: list[float]) -> None:
         super().__init__()
@@ -21,7 +22,8 @@ class ImageEncoder(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone((images.float() - self.mean) / self.std)
+        features = self.backbone((images.float() - self.mean) / self.std)
+        return features if self.output_scale == 1 else self.output_scale * features.float()
 
     def freeze(self) -> Self:
         self.frozen = True

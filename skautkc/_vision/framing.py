@@ -2,26 +2,45 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, NotRequired, TypedDict
+
+
+class FramingState(TypedDict):
+    size: int
+    crop_pct: float
+    crop_mode: str
+    interpolation: str
+    pads: NotRequired[bool]
+
+
+class Span(NamedTuple):
+    """What is kept along one side of an image, and how many pixels it becomes."""
+
+    start: float
+    stop: float
+    n_pixels: int
 
 
 @dataclass(frozen=True)
 class Framing:
-    """The last three fields mean what they do in timm."""
+    """`crop_pct`, `crop_mode` and `interpolation` mean what they do in timm."""
 
     size: int
     crop_pct: float
     crop_mode: str
     interpolation: str
+    pads: bool = False
+    """Whether a `crop_pct` above 1 leaves a border. In format 1 it counted as 1."""
 
-    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """The left, top, right and bottom of what resizing and a centre crop would keep."""
-        shorter = max(self.size, math.floor(self.size / self.crop_pct))
+    def spans(self, width: int, height: int) -> tuple[Span, Span]:
+        """What resizing and a centre crop would keep, across and down."""
+        shorter = max(1 if self.pads else self.size, math.floor(self.size / self.crop_pct))
 
-        def span(length: int) -> tuple[float, float]:
+        def span(length: int) -> Span:
             squash = self.crop_mode == "squash"
             resized = shorter if squash else shorter * length // min(width, height)
-            start = round((resized - self.size) / 2)
-            return start * length / resized, (start + self.size) * length / resized
+            kept = min(self.size, resized)
+            start = round((resized - kept) / 2)
+            return Span(start * length / resized, (start + kept) * length / resized, kept)
 
-        (left, right), (top, bottom) = span(width), span(height)
-        return left, top, right, bottom
+        return span(width), span(height)

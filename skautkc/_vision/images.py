@@ -4,8 +4,8 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
-from typing import Any
 
 import joblib
 import numpy as np
@@ -14,15 +14,16 @@ from torch import Tensor
 
 from skautkc._devices import send
 from skautkc._validation import as_array
-from skautkc._vision.framing import Framing
+from skautkc._vision.framing import Framing, FramingState
 
+_MAX_LISTED = 20
 _EXPECTED = (
     "X must be a list of image paths, or a uint8 array of shape (n_images, height, width, "
     "channels) with 1, 3 or 4 channels"
 )
 
 
-def check_images(X: Any) -> np.ndarray:
+def check_images(X: object) -> np.ndarray:
     """A uint8 array (N, H, W, C), not copied, or a 1-D array of the paths of existing files."""
     try:
         images = as_array(X)
@@ -50,8 +51,12 @@ def _check_paths(paths: np.ndarray) -> np.ndarray:
     for row, path in enumerate(paths):
         if not isinstance(path, str | os.PathLike):
             raise ValueError(f"{_EXPECTED}; row {row} is a {type(path).__name__}.")
-        if not os.path.isfile(path):  # noqa: PTH113
-            raise FileNotFoundError(f"There is no image file {os.fspath(path)!r} (row {row} of X).")
+    if missing := [row for row, path in enumerate(paths) if not os.path.isfile(path)]:  # noqa: PTH113
+        first, *others = (repr(str(paths[row])) for row in missing[:_MAX_LISTED])
+        message = f"There is no image file {first} (row {missing[0]} of X)."
+        if others:
+            message += f" {len(missing)} are missing in all, among them {', '.join(others)}."
+        raise FileNotFoundError(message)
     return paths
 
 
@@ -62,14 +67,23 @@ def typical_side(images: np.ndarray) -> int:
     from skautkc._vision.decoding import open_image  # late: Pillow is optional
 
     sample = images[:: len(images) // 16 + 1]
-    return int(np.median([min(open_image(path).size) for path in sample]))
+    with _naming_all_unreadable(images):
+        return int(np.median([min(open_image(path).size) for path in sample]))
+
+
+def _naming_all_unreadable(images: np.ndarray, n_threads: int = 1) -> AbstractContextManager[None]:
+    if images.ndim == 4:
+        return nullcontext()
+    from skautkc._vision.decoding import naming_all_unreadable  # late: Pillow is optional
+
+    return naming_all_unreadable(images, n_threads)
 
 
 class ImageSource:
     """Yields uint8 batches (N, 3, size, size) in channels-last layout, decoded by threads."""
 
     def __init__(
-        self, X: np.ndarray, framing: dict[str, Any], device: torch.device, n_jobs: Any
+        self, X: np.ndarray, framing: FramingState, device: torch.device, n_jobs: int | None
     ) -> None:
         if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
@@ -77,6 +91,10 @@ class ImageSource:
         self.n_threads = 1 if n_jobs is None else _count_threads(int(n_jobs))
 
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Tensor]:
+        with _naming_all_unreadable(self.X, self.n_threads):
+            yield from self._read_ahead(rows, sizes)
+
+    def _read_ahead(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Tensor]:
         pool = ThreadPoolExecutor(self.n_threads)
         ahead: deque[Future[np.ndarray]] = deque()
         try:

@@ -131,7 +131,11 @@ def load_features(
     -----
     A CSV file needs no argument for a byte-order mark, any line ending, blank rows or trailing
     separators. A column of ``True`` and ``False`` is 1 and 0. A row may have up to 2,000,000
-    characters.
+    characters. Blank rows between unlabelled samples get a warning, because predictions would not
+    line up with the file. So does a first row of ``0,1,2`` that may be a sample by chance.
+
+    In an ``.npz``, two candidates for the labels, such as ``y`` and ``labels``, are an error. If
+    none is found, a warning lists the other arrays.
 
     Some things cannot be seen in a file. Without a header, an empty last column counts as a
     trailing separator. Column names that are all plain numbers, such as years, may pass for a

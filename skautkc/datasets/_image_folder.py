@@ -52,6 +52,12 @@ def load_image_folder(
         target_names : ndarray of shape (n_classes,), or None
             The distinct labels, sorted.
 
+    Notes
+    -----
+    Load each split on its own. Splits are recognised by names such as ``train``, ``seg_test``,
+    ``val2017`` and ``predict``. A folder of splits that have subfolders is an error. Where they
+    could be classes, as with ``train/*.png`` and ``test/*.png``, they load with a warning.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -41,8 +41,8 @@ def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
         return
     spellings: dict[str | Decimal, list[str]] = defaultdict(list)
     for label in classes.tolist():
-        text = unicodedata.normalize("NFC", label).strip().casefold()
-        key = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
+        text = unicodedata.normalize("NFKC", label).strip().casefold()
+        key = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text.rstrip(".")
         spellings[key].append(label)
     numbers = {key: group[0] for key, group in spellings.items() if isinstance(key, Decimal)}
     as_floats = [label for label in numbers.values() if "." in label or "," in label]
@@ -50,8 +50,9 @@ def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
     padded = np.array([shorten(c) for c in classes.tolist() if c != c.strip()])
     if groups:
         warn_user(
-            f"{source}: these labels differ only in letter case, surrounding spaces, Unicode form "
-            f"or how a number is written, and are kept as separate classes: {'; '.join(groups)}."
+            f"{source}: these labels differ only in letter case, surrounding spaces, a final "
+            "full stop, Unicode form or how a number is written, and are kept as separate "
+            f"classes: {'; '.join(groups)}."
         )
     elif len(padded):
         warn_user(

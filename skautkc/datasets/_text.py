@@ -205,7 +205,8 @@ class TextTable(Table):
     def _read(self, numeric: Sequence[int], text: Sequence[int], reader: CellReader) -> Values:
         """Text among the numbers is an error, unless `reader` reads for a frame."""
         numbers, is_integer = np.empty((0, len(numeric))), np.ones(len(numeric), bool)
-        texts, lines, faults = [np.empty((0, len(text)), object)], [np.empty(0, int)], {}
+        texts, lines = [np.empty((0, len(text)), object)], [np.empty(0, int)]
+        faults: dict[int, tuple[int, str]] = {}
         for batch_lines, values in self._parse(numeric, text, reader):
             n_above = len(numbers)
             # Growing in place needs half the memory of joining the blocks at the end.

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,6 +74,8 @@ class CellReader:
                         f"If it means {number:.15g}, pass decimal={decimal!r}{grouping}."
                     )
                     break
+        if not readings and _is_amount(cell):
+            return "Remove currency and percent signs from the file, and write negatives as -1."
         return " ".join(readings) or None
 
     def _parse(self, cell: str) -> float | None:
@@ -80,6 +83,15 @@ class CellReader:
             return None
         digits = cell.partition("(")[0]  # some C libraries write -nan(ind)
         return float(digits.replace(self.options.thousands or "", "").replace(",", "."))
+
+
+def _is_amount(cell: str) -> bool:
+    """Whether this is a number as a spreadsheet displays it, such as $1.50, 5% or (2.25)."""
+    found = re.fullmatch(r"(\D{0,3}?)\d[\d.,' \xa0]*+(\D{0,3})", cell, re.ASCII)
+    signs = found[1] + found[2] if found else ""
+    return bool(signs) and all(
+        sign in "%()-\u2212 \xa0" or unicodedata.category(sign) == "Sc" for sign in signs
+    )
 
 
 @dataclass(frozen=True)

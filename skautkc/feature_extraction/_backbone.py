@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -23,14 +23,15 @@ from skautkc._devices import (
 from skautkc._state import rollback_on_error
 from skautkc._training.module_state import ModuleState
 from skautkc._training.rows import batch_sizes
-from skautkc._validation import check_count, draw_seed
+from skautkc._validation import check_count, draw_seed, is_auto
 from skautkc._vision import backbones
+from skautkc._vision.description import Description, look_up
 from skautkc._vision.images import ImageSource, check_images
 
 
 @dataclass(frozen=True)
 class FrozenBackboneSpec:
-    description: dict[str, Any]
+    description: Description
     seed: int
     draws_globally = True
 
@@ -38,23 +39,27 @@ class FrozenBackboneSpec:
         return backbones.build_encoder(self.description).freeze()
 
     def to_state(self) -> dict[str, object]:
-        return self.description | {"seed": self.seed}
+        return {**self.description, "seed": self.seed}
 
 
 class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModuleState):
     """Turns images into the features of a frozen network.
 
-    Images are resized, cropped and normalised as the timm model's own settings say. `fit` only
-    loads the weights and learns nothing from the images, so features can be extracted once,
-    before any split, and nothing leaks.
+    Images are resized, cropped and normalised as the timm model's own settings say. `fit`
+    loads the weights and learns nothing from what the images show, so features can be extracted
+    once, before any split, and nothing leaks.
 
     Parameters
     ----------
     backbone : str or torch.nn.Module, default="resnet50.a1_in1k"
         A timm name with its weight tag, or a module from (N, 3, H, W) to (N, d). A module is
-        copied. Unless it comes from timm, it gets ImageNet's preprocessing.
+        copied. Unless it comes from timm, it gets ImageNet's preprocessing. Try
+        "vit_small_patch14_dinov2.lvd142m" first. The default, followed by a classifier with
+        ``hidden_layer_sizes=(512, 256)``, is the AUTKC paper's route for Places365.
     image_size : int or "auto", default="auto"
         The side of the square that the network sees. "auto" is the size it was trained at.
+        For DINOv2 it is the size of the images given to `fit`, rounded up to whole patches of 14
+        pixels, from 140 to its own 518. A transformer needs a multiple of its patch size.
     pretrained : bool or path, default=True
         For a timm name: download its weights, start from random ones, or read them from a file.
     batch_size : int, default=64
@@ -99,7 +104,7 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
         device: str | torch.device = "auto",
         precision: str = "auto",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
     ) -> None:
         self.backbone = backbone
@@ -112,12 +117,12 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any = None, y: Any = None) -> Self:
-        """Load the backbone. `X` and `y` are not used."""
+    def fit(self, X: object = None, y: object = None) -> Self:
+        """Load the backbone. `X` only tells DINOv2 the images' size, and `y` is not used."""
         cpu = torch.device("cpu")
         backbones.check_backbone(self.backbone, self.pretrained)
         with rollback_on_error(self), borrowed_global_generator(cpu):
-            description = backbones.describe_backbone(self.backbone, self.image_size, None)
+            description = self._describe_backbone(X)
             self._architecture = FrozenBackboneSpec(description, draw_seed(self.random_state))
             seed_global_generator(self._architecture.seed, cpu)
             self.image_size_ = description["framing"]["size"]
@@ -126,7 +131,7 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
             self.module_ = encoder.freeze()
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: object) -> np.ndarray:
         """The features of each image.
 
         Parameters
@@ -157,12 +162,21 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
                 bar.update(len(batch))
         return features
 
+    def _describe_backbone(self, X: object) -> Description:
+        facts = look_up(self.backbone)
+        size = facts.natural_size(X) if is_auto(self.image_size) else self.image_size
+        size = check_count(size, "image_size")
+        facts.check_size(size)
+        description = facts.describe(size)
+        description["framing"]["pads"] = True
+        return description
+
     @property
     def _n_features_out(self) -> int:
         return self.n_features_out_
 
     def _read_architecture(self, state: dict[str, Any]) -> FrozenBackboneSpec:
-        return FrozenBackboneSpec(state, state["seed"])
+        return FrozenBackboneSpec(cast(Description, state), state["seed"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -11,6 +11,7 @@ from torch import nn
 from skautkc._training.net import NamedCallback
 from skautkc.neural_network._base import NeuralClassifier
 from skautkc.neural_network._docs import with_shared_docs
+from skautkc.neural_network._format_one.images import FormatOneImageDesign
 from skautkc.neural_network._image_design import ImageDesign, ImageReader, ImageSpec
 from skautkc.neural_network._params import ClassWeight, Options, RandomState
 
@@ -32,13 +33,19 @@ class AUTKCImageClassifier(NeuralClassifier):
         For a timm name: download its weights, start from random ones, or read them from a file.
     image_size : int or "auto", default="auto"
         The side of the square that the network sees. "auto" is the images' own size, but at
-        least 96 and at most the size that the backbone was trained at.
+        least 96 and at most the size that the backbone was trained at. A transformer gets that
+        size, and needs a multiple of its patch size. DINOv2 gets the images' own size, rounded
+        up to whole patches of 14 pixels, from 140 to its own 518.
     augment : bool, "flip" or callable, default=True
         While training, True flips images left to right and shifts them by up to an eighth;
         "flip" only flips. A callable, such as a torchvision v2 transform, maps uint8 tensors of
         shape (N, 3, H, W) to the same. It runs on the device, on each eighth of a batch.
     freeze_backbone : bool, default=False
         Train only the head. Without augmentation, `BackboneFeatures` does that much faster.
+    head_scale : float or "auto", default="auto"
+        Multiplies the features that the head gets, so that it learns faster than the backbone.
+        "auto" is 1, except when a pretrained timm transformer is fine-tuned with "adamw" or
+        "sgd". Then the head learns as it would at an `lr` of about 0.001, if yours is lower.
     n_jobs : int, default=None
         Threads that decode images while the network runs. None is one, and -1 is one per core.
     SHARED_PARAMETERS
@@ -48,6 +55,7 @@ class AUTKCImageClassifier(NeuralClassifier):
     SHARED_ATTRIBUTES
     image_size_ : int
         `module_` takes pixels from 0 to 255, of shape (N, 3, size, size).
+    head_scale_ : float
 
     Examples
     --------
@@ -71,6 +79,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         image_size: int | str = "auto",
         augment: bool | str | Callable | None = True,
         freeze_backbone: bool = False,
+        head_scale: float | str = "auto",
         n_jobs: int | None = None,
         loss: str | nn.Module = "autkc_square",
         k: int | str = "auto",
@@ -106,6 +115,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         self.image_size = image_size
         self.augment = augment
         self.freeze_backbone = freeze_backbone
+        self.head_scale = head_scale
         self.n_jobs = n_jobs
         self.loss = loss
         self.k = k
@@ -144,13 +154,24 @@ class AUTKCImageClassifier(NeuralClassifier):
             augment=self.augment,
             freeze_backbone=self.freeze_backbone,
             n_jobs=self.n_jobs,
+            head_scale=self.head_scale,
+            optimizer=self.optimizer,
+            lr=self.lr,
         )
+
+    def _format_one_design(self) -> ImageDesign:
+        return FormatOneImageDesign(**vars(self._design()))
 
     def _reader(self) -> ImageReader:
         return ImageReader()
 
     def _read_architecture(self, state: dict[str, Any]) -> ImageSpec:
         return ImageSpec.from_state(state)
+
+    def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if "_weights" in attributes:
+            attributes.setdefault("head_scale_", 1.0)  # format 1 had none
+        return super()._import_attributes(attributes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

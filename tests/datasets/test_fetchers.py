@@ -258,6 +258,7 @@ def test_addresses_and_checksums_are_torchvisions():
     source = Path(datasets.places365.__file__).read_text("utf-8")
     for archive in OFFICIAL_PLACES.values():
         assert f'("{archive.filename}", "{archive.md5}")' in source
+        assert f'"{archive.url.removesuffix(archive.filename)}"' in source
 
 
 def test_the_real_tiny_imagenet_layout(real_data):

@@ -77,6 +77,13 @@ def test_numbers_do_not_silently_become_text(write, cell, remedy, value):
     assert load(file, text_columns="a")["a"].iloc[-1] == cell
 
 
+@pytest.mark.parametrize("form", ["${}", "{} €", "{}%", "({})", "\u2212{}", "{}-"])
+def test_amounts_with_signs_do_not_silently_become_text(write, form):
+    file = write("a,b\n" + "".join(f"{form.format(row + 0.5)},1\n" for row in range(9)))
+    with pytest.warns(UserWarning, match="column 'a'.*as text.*Remove currency"):
+        assert load(file, header=True)["a"][0] == form.format(0.5)
+
+
 @pytest.mark.parametrize(
     ("content", "names"),
     [

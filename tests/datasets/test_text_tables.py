@@ -171,6 +171,12 @@ def test_lookalike_labels_are_kept_and_listed(write):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize("label", ["cat.", "\uff43\uff41\uff54"])
+def test_a_full_stop_or_wide_letters_make_a_lookalike(write, label):
+    with pytest.warns(UserWarning, match=f"'cat' / '{label}'"):
+        load_features(write(f"a,y\n1,cat\n2,{label}\n"), target="y")
+
+
 def test_a_space_after_each_separator_is_pointed_out(write):
     file = write(CLEAN.replace(",", ", "))
     with pytest.warns(UserWarning, match="keep the spaces.*delimiter="):

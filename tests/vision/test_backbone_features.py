@@ -1,17 +1,20 @@
 import copy
 import pickle
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 import safetensors.torch
 import timm
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from timm.models import _hub as timm_hub
 
-from skautkc import AUTKCClassifier, BackboneFeatures, make_autkc_scorer
+from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, make_autkc_scorer
 from skautkc._vision import decoding
 from tests.networks import tiny_backbone
 
@@ -43,6 +46,41 @@ def test_a_hub_name_is_resolved_once(monkeypatch, pictures):
     loaded = pickle.loads(pickle.dumps(fitted))
     assert "GELU" in repr(loaded.module_)
     np.testing.assert_array_equal(loaded.transform(pictures[0]), fitted.transform(pictures[0]))
+
+
+def test_a_hub_model_in_another_format_is_explained(monkeypatch, tmp_path):
+    (tmp_path / "config.json").write_text('{"architectures": ["Dinov2Model"]}')
+    monkeypatch.setattr(timm_hub, "hf_hub_download", lambda *a, **k: tmp_path / "config.json")
+    with pytest.raises(ValueError, match=r"not in timm's format.*vit_small_patch14_dinov2"):
+        BackboneFeatures("hf-hub:facebook/dinov2-small").fit()
+
+
+@pytest.mark.parametrize("name", [NAME, f"hf-hub:timm/{NAME}"])
+def test_a_failed_download_says_what_to_pass(monkeypatch, name):
+    monkeypatch.setattr(timm_hub, "hf_hub_download", Mock(side_effect=LocalEntryNotFoundError("")))
+    with pytest.raises(OSError, match=r"Could not fetch.*weights as pretrained"):
+        BackboneFeatures(name).fit()
+
+
+@pytest.fixture
+def deprecated_name(monkeypatch):
+    """A real one, whose model is replaced by a tiny module."""
+    monkeypatch.setattr(timm, "create_model", lambda *a, **k: tiny_backbone())
+    return "tf_efficientnet_b0_ap"
+
+
+def test_a_deprecated_name_gets_its_successors_preprocessing(deprecated_name, pictures):
+    assert BackboneFeatures(deprecated_name).fit().module_.mean.unique().tolist() == [127.5]
+    model = AUTKCImageClassifier(deprecated_name, image_size=8, max_epochs=1).fit(*pictures)
+    assert model.module_.encoder.mean.unique().tolist() == [127.5]
+
+
+def test_a_model_stored_under_a_deprecated_name_keeps_its_preprocessing(deprecated_name, pictures):
+    model = AUTKCImageClassifier(deprecated_name, image_size=8, max_epochs=1, warm_start=True)
+    with patch.object(AUTKCImageClassifier, "_design", return_value=model._format_one_design()):
+        model.fit(*pictures)
+    loaded = pickle.loads(pickle.dumps(model)).fit(*pictures)
+    np.testing.assert_allclose(loaded.module_.encoder.mean.ravel() / 255, [0.485, 0.456, 0.406])
 
 
 def test_a_transformer_takes_another_image_size(pictures):

@@ -1,5 +1,8 @@
 """What the network sees of each kind of file, read through a backbone that changes nothing."""
 
+import pickle
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 from torch import nn
 
-from skautkc import BackboneFeatures
+from skautkc import AUTKCImageClassifier, BackboneFeatures
+from tests.networks import tiny_backbone
 
 
 def seen(images, size=8, **config):
@@ -76,7 +80,7 @@ def test_grey_arrays_become_rgb(pictures):
 @given(
     st.integers(9, 70),
     st.integers(9, 70),
-    st.sampled_from([0.875, 0.95, 1.0]),
+    st.sampled_from([0.875, 0.95, 1.0, 1.15, 1.3]),
     st.sampled_from(["center", "squash"]),
     st.sampled_from(["bilinear", "bicubic"]),
 )
@@ -87,6 +91,15 @@ def test_framing_is_timms(height, width, crop_pct, crop_mode, interpolation):
     expected = transform(Image.fromarray(image)).permute(1, 2, 0).to(torch.float32)
     # Pillow rounds between its two passes, whose order depends on the box.
     assert np.abs(seen(image[None], 24, **config)[0] - expected.numpy()).mean() < 1
+
+
+def test_a_model_stored_in_format_one_is_not_padded():
+    backbone, white = nn.Flatten(), np.full((1, 8, 8, 3), 255, np.uint8)
+    backbone.pretrained_cfg = {"crop_pct": 1.15, "mean": [0.0] * 3}
+    extractor = BackboneFeatures(backbone, image_size=8).fit()
+    assert pickle.loads(pickle.dumps(extractor)).transform(white).min() == 0
+    del extractor._architecture.description["framing"]["pads"]
+    assert pickle.loads(pickle.dumps(extractor)).transform(white).min() > 0
 
 
 def test_border_framing_keeps_the_whole_image():
@@ -100,6 +113,28 @@ def test_border_framing_keeps_the_whole_image():
 def test_a_corrupt_file_is_named(picture_files, tmp_path, keep):
     (tmp_path / "7.png").write_bytes((tmp_path / "7.png").read_bytes()[:keep])
     with pytest.raises(ValueError, match=r"7\.png cannot be decoded"):
+        seen(picture_files[0])
+
+
+@pytest.mark.parametrize("image_size", [8, "auto"])
+@pytest.mark.parametrize("kind", [BackboneFeatures, AUTKCImageClassifier])
+def test_corrupt_files_are_named_all_at_once(picture_files, tmp_path, kind, image_size):
+    for number, keep in [(0, 0), (21, 20), (47, 300)]:
+        file = tmp_path / f"{number}.png"
+        file.write_bytes(file.read_bytes()[:keep])
+    model = kind(tiny_backbone(), image_size=image_size, batch_size=2, n_jobs=2)
+    with pytest.raises(ValueError, match=r"(?s)^3 images.*\b0\.png.*21\.png.*47\.png"):
+        getattr(model, "fit_transform", model.fit)(*picture_files)
+
+
+def test_missing_files_are_named_all_at_once(picture_files):
+    with pytest.raises(FileNotFoundError, match=r"'a.png' \(row 48.*2 are missing.*'b.png'"):
+        seen([*picture_files[0], "a.png", "b.png"])
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_image(picture_files, monkeypatch):
+    monkeypatch.setattr(Image, "open", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
         seen(picture_files[0])
 
 

@@ -20,6 +20,7 @@ ADDED_PARAMS: dict[str, object] = {
     "categorical_features": (),
     "text_features": (),
     "text_encoder": None,
+    "head_scale": 1.0,
 }
 _ANY_NAME = "[0-9a-f]" * 32 + ".checkpoint"
 
