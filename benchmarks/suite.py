@@ -13,6 +13,7 @@ import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -118,20 +119,18 @@ def fit_lightgbm(X, y, seed):
     return make_pipeline(FunctionTransformer(with_categories), model)
 
 
-def fitter(estimator_name, **params):
-    return lambda X, y, seed: getattr(skautkc, estimator_name)(random_state=seed, **params).fit(
-        X, y
-    )
+def fit_ours(estimator_name, X, y, seed, **params):
+    return getattr(skautkc, estimator_name)(random_state=seed, **params).fit(X, y)
 
 
 MODELS = {
     "linear": fit_linear,
     "lightgbm": fit_lightgbm,
     "hand-encoded": fit_hand_encoded,
-    "network": fitter("AUTKCClassifier"),
-    "network+minilm": fitter("AUTKCClassifier", text_encoder=MINILM),
-    "ensemble": fitter("AUTKCEnsembleClassifier"),
-    "ensemble+minilm": fitter("AUTKCEnsembleClassifier", text_encoder=MINILM),
+    "network": partial(fit_ours, "AUTKCClassifier"),
+    "network+minilm": partial(fit_ours, "AUTKCClassifier", text_encoder=MINILM),
+    "ensemble": partial(fit_ours, "AUTKCEnsembleClassifier"),
+    "ensemble+minilm": partial(fit_ours, "AUTKCEnsembleClassifier", text_encoder=MINILM),
 }
 
 
@@ -147,13 +146,13 @@ def calibration_error(confidence, is_right, n_bins=15):
     return np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins)
 
 
-def measure(model_name, train, test, seed):
+def measure(fit, train, test, seed):
     X, X_test = train.drop(columns="label"), test.drop(columns="label")
-    if model_name not in ("linear", "lightgbm"):  # so that torch's imports are not timed
+    if fit not in (fit_linear, fit_lightgbm):  # so that torch's imports are not timed
         skautkc.AUTKCClassifier(max_epochs=2).fit(np.eye(4), [0, 1, 0, 1])
     with threadpool_limits(1):
         start = time.process_time()
-        model = MODELS[model_name](X, train["label"], seed)
+        model = fit(X, train["label"], seed)
         result = {"seconds": time.process_time() - start}
         result["autkc_5"] = 100 * make_autkc_scorer(k=5)(model, X_test, test["label"])
         result["top_1"] = 100 * make_autkc_scorer(k=1)(model, X_test, test["label"])
@@ -205,7 +204,7 @@ def main():
                 continue
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 results.append(
-                    job | process.submit(measure, model, train, test, args.seed).result()
+                    job | process.submit(measure, MODELS[model], train, test, args.seed).result()
                 )
             with args.out.open("a") as file:
                 print(json.dumps(results[-1]), file=file)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skautkc.decision import AutoAcceptClassifier
+    from skautkc.ensemble import AUTKCEnsembleClassifier
     from skautkc.feature_extraction import BackboneFeatures
     from skautkc.linear_model import MirrorDescentClassifier
     from skautkc.metrics import autkc_score, make_autkc_scorer, make_top_k_scorer, predict_top_k
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AUTKCClassifier",
+    "AUTKCEnsembleClassifier",
     "AUTKCImageClassifier",
     "AutoAcceptClassifier",
     "BackboneFeatures",
@@ -27,6 +29,7 @@ __all__ = [
 # Names load on first use, so that code which only scores never pays for importing torch.
 _HOME_MODULES = {
     "AUTKCClassifier": "neural_network",
+    "AUTKCEnsembleClassifier": "ensemble",
     "AUTKCImageClassifier": "neural_network",
     "AutoAcceptClassifier": "decision",
     "BackboneFeatures": "feature_extraction",

@@ -1,0 +1,88 @@
+"""Which rows a member trains on, and which it then scores."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupKFold, check_cv
+
+from skautkc._validation import as_array, check_count
+
+# The positions of the training rows and of the held-out rows.
+Fold = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Folds:
+    splits: list[Fold]
+    rows_are_independent: bool
+    """If so, a member may hold out any rows that it likes instead."""
+
+    def is_partition(self, n_rows: int) -> bool:
+        """Whether each row is held out once, and trains in all the other folds."""
+        held_out = np.concatenate([test for _, test in self.splits])
+        is_whole = all(len(train) + len(test) == n_rows for train, test in self.splits)
+        return is_whole and np.array_equal(np.sort(held_out), np.arange(n_rows))
+
+
+def make_folds(
+    cv: object, X: object, y: np.ndarray, groups: ArrayLike | None, is_used: np.ndarray, seed: int
+) -> Folds:
+    """Folds of the rows that are used, by their positions among those."""
+    if groups is not None:
+        groups = as_array(groups)
+        if groups.shape != y.shape:
+            raise ValueError(
+                f"groups must have one value for each row, shape {y.shape}; got {groups.shape}."
+            )
+    if not isinstance(cv, Integral):
+        return Folds(_users_folds(cv, X, y, groups, is_used), rows_are_independent=False)
+    n_folds = check_count(cv, "cv", minimum=2)
+    if groups is None:
+        return Folds(_dealt_folds(y[is_used], n_folds, seed), rows_are_independent=True)
+    return Folds(_group_folds(groups[is_used], n_folds, seed), rows_are_independent=False)
+
+
+def _dealt_folds(y: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
+    """Each class's rows are dealt to the folds in turn, however few they are."""
+    shuffled = np.random.default_rng(seed).permutation(len(y))
+    numbers = np.empty(len(y), dtype=np.int64)
+    numbers[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y)) % n_folds
+    return [
+        (np.flatnonzero(numbers != n), np.flatnonzero(numbers == n)) for n in np.unique(numbers)
+    ]
+
+
+def _group_folds(groups: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
+    try:
+        names, codes = np.unique(groups, return_inverse=True)
+    except TypeError as error:
+        raise ValueError("groups has gaps, or mixes strings and numbers.") from error
+    if (names != names).any():
+        raise ValueError("groups has gaps. Give every row a group.")
+    if len(names) < 2:
+        raise ValueError("groups must name at least two groups, so that one can be held out.")
+    splitter = GroupKFold(min(n_folds, len(names)), shuffle=True, random_state=seed)
+    return list(splitter.split(codes, groups=codes))
+
+
+def _users_folds(
+    cv: object, X: object, y: np.ndarray, groups: np.ndarray | None, is_used: np.ndarray
+) -> list[Fold]:
+    if cv is None:
+        raise ValueError("cv must be a number of folds, a splitter or a list of splits; got None.")
+    folds, all_rows, places = [], np.arange(len(y)), np.cumsum(is_used) - 1
+    for split in check_cv(cv).split(X, y, groups):
+        try:
+            train, test = (all_rows[np.asarray(rows)] for rows in split)
+        except IndexError as error:
+            raise ValueError(f"cv has a split that does not fit X: {error}.") from error
+        if np.isin(test, train).any():
+            raise ValueError("cv has a split that trains on rows that it also holds out.")
+        train, test = (places[rows[is_used[rows]]] for rows in (train, test))
+        if len(train) and len(test):
+            folds.append((train, test))
+    if not folds:
+        raise ValueError("cv has no split with both training rows and held-out rows.")
+    return folds

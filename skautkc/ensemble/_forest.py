@@ -1,0 +1,193 @@
+"""Forests that scikit-learn grows, stored as arrays with sparse leaves.
+
+scikit-learn keeps a count of every class in every node, which takes gigabytes for 500 classes.
+So each batch of trees is grown on the classes merged at random into a few dozen groups, which
+leaves the expected Gini gain of a split as it was, up to a factor. The leaves are then filled
+with the real classes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
+from skautkc._columns.rows import row_blocks
+from skautkc.ensemble._features import Features, narrow
+from skautkc.ensemble._member import Device, Model, ShortcutMember, Task
+
+_TREES_PER_BATCH = 4
+_CLASS_GROUPS = 64
+_MAX_ROWS_PER_TREE = 50_000
+_MAX_SPARSE_COLUMNS = 1000
+
+
+@dataclass(frozen=True, repr=False)
+class Trees(Model):
+    """The nodes of all the trees in a row, each tree's in depth-first order.
+
+    A row goes on to the next node if its value of `feature` is at most `threshold`, and else to
+    node `right`. In a leaf, `feature` is -1 and `right` is a row of `leaves`. Features are counted
+    through the dense columns, the categories once for each batch, and the `sparse_columns`.
+    """
+
+    roots: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    right: np.ndarray
+    leaves: sparse.csr_array
+    category_ranks: np.ndarray
+    sparse_columns: np.ndarray
+
+    def scores(self, features: Features, device: Device) -> np.ndarray:
+        n_trees = len(self.roots)
+        n_ranks = len(self.category_ranks) * len(features.table.category_counts)
+        width = features.dense.shape[1] + n_ranks + len(self.sparse_columns)
+        scores = np.empty((len(features), self.leaves.shape[1]), np.float32)
+        for rows in row_blocks(len(features), max(n_trees, width // 16)):
+            block = features.take(rows)
+            columns = [block.dense, *_ranked_categories(block, self.category_ranks)]
+            if len(self.sparse_columns):
+                columns.append(block.sparse[:, self.sparse_columns].toarray())
+            leaves = self._descend(np.hstack(columns))
+            starts = np.arange(0, len(leaves) + 1, n_trees, dtype=np.int32)
+            votes = sparse.csr_array(
+                (np.full(len(leaves), 1 / n_trees, np.float32), leaves, starts),
+                shape=(len(block), self.leaves.shape[0]),
+            )
+            scores[rows] = (votes @ self.leaves).toarray()
+        return scores
+
+    def _descend(self, X: np.ndarray) -> np.ndarray:
+        """The leaf that each row reaches in each tree, row by row."""
+        nodes = np.tile(self.roots, len(X))
+        moving = np.flatnonzero(self.feature[nodes] >= 0)
+        while len(moving):
+            at = nodes[moving]
+            goes_left = X[moving // len(self.roots), self.feature[at]] <= self.threshold[at]
+            nodes[moving] = at = np.where(goes_left, at + 1, self.right[at])
+            moving = moving[self.feature[at] >= 0]
+        return self.right[nodes]
+
+
+def _ranked_categories(features: Features, ranks: np.ndarray) -> np.ndarray:
+    """Each category's place in each random order; shape (orders, rows, columns)."""
+    starts = np.cumsum([0, *features.table.category_counts])[:-1]
+    return ranks[:, features.table.categories + starts]
+
+
+@dataclass(frozen=True)
+class Forest(ShortcutMember):
+    """Trees on bootstrap samples. A row's held-out scores come from the trees that left it out."""
+
+    model_type = Trees
+    grower: type[RandomForestClassifier | ExtraTreesClassifier]
+    n_trees: int
+    rows_per_leaf: int
+    feature_share: float
+
+    def objection(self, task: Task) -> str | None:
+        n_sparse = task.features.sparse.shape[1]
+        n_others = task.features.dense.shape[1] + len(task.features.table.category_counts)
+        if n_sparse > _MAX_SPARSE_COLUMNS and not n_others:
+            return "trees are slow and weak on text and other wide sparse rows"
+        return None
+
+    def approximation(self, task: Task) -> str | None:
+        is_large = len(task) > _MAX_ROWS_PER_TREE
+        return f"each tree draws {_MAX_ROWS_PER_TREE:,} of the rows" if is_large else None
+
+    def fit(self, task: Task, seed: int) -> Trees:
+        return self.fit_leaving_out(task, seed)[0]
+
+    def fit_leaving_out(self, task: Task, seed: int) -> tuple[Trees, np.ndarray]:
+        rng, features = np.random.default_rng(seed), task.features
+        counts = features.table.category_counts
+        orders = [
+            np.concatenate([[], *(rng.permutation(count) for count in counts)])
+            for _ in range(self.n_trees // _TREES_PER_BATCH)
+        ]
+        ranks = np.array(orders, dtype=np.float32)
+        n_dense = features.dense.shape[1]
+        # Where each column of a batch's matrix is among the features of `Trees`.
+        places = np.arange(n_dense + len(counts) + features.sparse.shape[1] + 1)
+        places[n_dense + len(counts) :] += (len(ranks) - 1) * len(counts)
+        held_out = np.zeros((len(task), task.n_classes), np.float32)
+        trees = []
+        for batch in range(len(ranks)):
+            X = np.hstack([features.dense, _ranked_categories(features, ranks[[batch]])[0]])
+            if features.sparse.shape[1]:
+                X = narrow(sparse.hstack([sparse.csr_array(X), features.sparse], format="csr"))
+            places[n_dense : n_dense + len(counts)] = (
+                n_dense + batch * len(counts) + np.arange(len(counts))
+            )
+            trees += self._grow(X, task, places, held_out, rng)
+        held_out /= np.maximum(held_out.sum(axis=1, keepdims=True), 1)
+        return _join(trees, ranks, n_dense + len(ranks) * len(counts)), held_out
+
+    def _grow(
+        self,
+        X: np.ndarray | sparse.csr_array,
+        task: Task,
+        places: np.ndarray,
+        held_out: np.ndarray,
+        rng: np.random.Generator,
+    ) -> list["_Tree"]:
+        """A batch of trees. Their votes on the rows that they left out are added to `held_out`."""
+        X = X if X.shape[1] else np.zeros((len(task), 1), np.float32)
+        n_tried = max(np.sqrt(X.shape[1]), self.feature_share * min(X.shape[1], 32))
+        forest = self.grower(
+            _TREES_PER_BATCH,
+            min_samples_leaf=min(self.rows_per_leaf, max(1, len(task) // (4 * task.n_classes))),
+            max_features=round(n_tried),
+            bootstrap=True,
+            max_samples=min(len(task), _MAX_ROWS_PER_TREE),
+            random_state=int(rng.integers(2**31)),
+            n_jobs=1,
+        )
+        groups = rng.permutation(task.n_classes) % _CLASS_GROUPS
+        forest.fit(X, groups[task.codes])
+        trees = []
+        for grown, bag in zip(forest.estimators_, forest.estimators_samples_, strict=True):
+            tree, is_leaf = grown.tree_, grown.tree_.children_left < 0
+            leaf_numbers = np.cumsum(is_leaf) - 1
+            reached = leaf_numbers[grown.apply(X)]
+            totals = np.bincount(reached[bag], task.weights[bag])
+            shares = task.weights[bag] / totals[reached[bag]]
+            shape = (len(totals), task.n_classes)
+            leaves = sparse.csr_array((shares, (reached[bag], task.codes[bag])), shape=shape)
+            left_out = np.flatnonzero(np.bincount(bag, minlength=len(task)) == 0)
+            votes = leaves[reached[left_out]].tocoo()
+            held_out[left_out[votes.row], votes.col] += votes.data
+            # Rounding down keeps every float32 value on the side where scikit-learn puts it.
+            threshold = tree.threshold.astype(np.float32)
+            threshold = np.where(
+                threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold
+            )
+            feature = np.where(is_leaf, -1, places[tree.feature.clip(min=0)]).astype(np.int32)
+            right = np.where(is_leaf, leaf_numbers, tree.children_right).astype(np.int32)
+            trees.append(_Tree(feature, threshold, right, narrow(leaves)))
+        return trees
+
+
+@dataclass(frozen=True)
+class _Tree:
+    feature: np.ndarray
+    threshold: np.ndarray
+    right: np.ndarray
+    leaves: sparse.csr_array
+
+
+def _join(trees: list[_Tree], category_ranks: np.ndarray, first_sparse: int) -> Trees:
+    sizes = [len(tree.feature) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+    first_leaves = np.cumsum([0, *(tree.leaves.shape[0] for tree in trees[:-1])], dtype=np.int32)
+    feature = np.concatenate([tree.feature for tree in trees])
+    right = np.concatenate([tree.right for tree in trees])
+    right += np.where(feature < 0, first_leaves.repeat(sizes), roots.repeat(sizes))
+    is_sparse = feature >= first_sparse
+    sparse_columns, renumbered = np.unique(feature[is_sparse] - first_sparse, return_inverse=True)
+    feature[is_sparse] = first_sparse + renumbered
+    threshold = np.concatenate([tree.threshold for tree in trees])
+    leaves = sparse.vstack([tree.leaves for tree in trees], format="csr")
+    return Trees(roots, feature, threshold, right, leaves, category_ranks, sparse_columns)

@@ -1,0 +1,261 @@
+"""Kernel ridge regression on the indicators of the classes.
+
+With K the kernel matrix plus the penalty on its diagonal, the coefficients are A = inv(K) Y, and
+row i's scores without row i are Y[i] - A[i] / inv(K)[i, i]. That is cubic in the rows, so a large
+task has coefficients for a sample of them only (Nyström's method), fitted to all of them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+from skautkc.ensemble._features import Features, narrow
+from skautkc.ensemble._folds import Fold
+from skautkc.ensemble._member import Device, Model, ShortcutMember, Task, tuning_splits
+
+# The most rows that get the exact solution, and the landmarks of a larger task. Sparse rows, such
+# as texts, are so unlike each other that a sample stands in for them badly.
+_DENSE_LIMITS = (5_000, 3_000)
+_SPARSE_LIMITS = (16_000, 6_000)
+_TUNING_ROWS = 2_000
+_BLOCK_CELLS = 2**22
+# The kernel is exp(-gamma * distance**power), where the mean squared distance is 1.
+_SHAPES = [(2, 0.6), (2, 1.5), (2, 4.0), (2, 10.0), (1, 0.7)]
+_PENALTIES = [0.02, 0.15, 1.0]
+# A constant in the kernel is an intercept, which lets a far-off row fall back on the class shares.
+_INTERCEPT = 0.1
+_TABLE_WEIGHT_BESIDE_TEXT = 0.4
+
+_Points = tuple[np.ndarray, sparse.csr_array]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KernelModel(Model):
+    """Landmarks, which are stored as columns, and a coefficient for each of them and each class."""
+
+    power: int
+    gamma: float
+    dense_scales: np.ndarray
+    sparse_scales: np.ndarray
+    dense_landmarks: np.ndarray
+    sparse_landmarks: sparse.csr_array
+    squared_lengths: np.ndarray
+    coefficients: np.ndarray
+
+    def scores(self, features: Features, device: Device) -> np.ndarray:
+        return np.vstack([block @ self.coefficients for _, block in self.kernel_blocks(features)])
+
+    def kernel_blocks(self, features: Features) -> Iterator[tuple[slice, np.ndarray]]:
+        for rows, distances in self.distance_blocks(features):
+            yield rows, _kernel(distances, self.power, self.gamma)
+
+    def distance_blocks(self, features: Features) -> Iterator[tuple[slice, np.ndarray]]:
+        """The squared distances from a few rows at a time to all the landmarks."""
+        dense, rest = _points(features, self.dense_scales, self.sparse_scales)
+        lengths = _squared_lengths((dense, rest))
+        step = max(1, _BLOCK_CELLS // len(self.squared_lengths))
+        for start in range(0, len(features), step):
+            rows = slice(start, start + step)
+            block = dense[rows] @ self.dense_landmarks
+            if rest.shape[1]:
+                block += safe_sparse_dot(rest[rows], self.sparse_landmarks, dense_output=True)
+            block *= -2
+            block += lengths[rows, None]
+            block += self.squared_lengths
+            yield rows, np.maximum(block, 0, out=block)
+
+    def kernel_matrix(self, features: Features) -> np.ndarray:
+        matrix = np.empty((len(features), len(self.squared_lengths)), np.float32)
+        for rows, block in self.kernel_blocks(features):
+            matrix[rows] = block
+        return matrix
+
+
+def _kernel(squared_distances: np.ndarray, power: int, gamma: float) -> np.ndarray:
+    exponents = -gamma * (squared_distances if power == 2 else np.sqrt(squared_distances))
+    return np.exp(np.maximum(exponents, -30, out=exponents), out=exponents) + _INTERCEPT
+
+
+def _points(features: Features, dense_scales: np.ndarray, sparse_scales: np.ndarray) -> _Points:
+    dense = np.hstack([features.dense, features.table.embeddings]) * dense_scales
+    rest = sparse.hstack([features.one_hot, features.sparse], format="csr", dtype=np.float32)
+    rest.data *= sparse_scales[rest.indices]
+    return dense, rest
+
+
+def _squared_lengths(points: _Points) -> np.ndarray:
+    return row_norms(points[0], squared=True) + row_norms(points[1], squared=True)
+
+
+def _variances(matrix: np.ndarray | sparse.csr_array) -> np.ndarray:
+    matrix = matrix.astype(np.float64)
+    return np.maximum((matrix**2).mean(axis=0) - matrix.mean(axis=0) ** 2, 0)
+
+
+def _between_classes(matrix: np.ndarray | sparse.csr_array, task: Task) -> np.ndarray:
+    """Each column's variance of the class means."""
+    sizes = np.maximum(np.bincount(task.codes, minlength=task.n_classes), 1)
+    sums = task.indicators().T.astype(np.float64) @ matrix
+    return (1 / sizes) @ sums**2 / len(task) - (sums.sum(axis=0) / len(task)) ** 2
+
+
+def _scales(task: Task, by_relevance: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A factor for each dense and each sparse feature, such that the mean squared distance is 1."""
+    features, counts = task.features, task.features.table.category_counts
+    n_dense, embeddings = features.dense.shape[1], features.table.embeddings
+    # The codes of one category column share a factor.
+    owners = np.repeat(np.arange(n_dense + len(counts)), [1] * n_dense + [c - 1 for c in counts])
+    variances = np.append(_variances(features.dense), _variances(features.one_hot))
+    squares = np.ones(len(owners))
+    squares[:n_dense] = 1 / np.maximum(variances[:n_dense], 0.05)
+    if by_relevance:
+        between = [_between_classes(part, task) for part in (features.dense, features.one_hot)]
+        share = np.bincount(owners, np.concatenate(between)) / (
+            np.bincount(owners, variances) + 1e-9
+        )
+        n_present = len(np.unique(task.codes))
+        explained = 1 - (1 - share) * len(task) / max(len(task) - n_present, 1)
+        # Columns that chance could explain count alike, or a left-out row's label would leak.
+        chance = 3 * np.sqrt(2 * n_present) / len(task)
+        squares *= np.maximum(explained, chance)[owners]
+    of_table = squares @ variances
+    of_text = _variances(features.sparse).sum() + _variances(embeddings).sum()
+    if of_table > 0 and of_text > 0:
+        squares *= _TABLE_WEIGHT_BESIDE_TEXT**2 / of_table
+    total = max(2 * (squares @ variances + of_text), 1e-6)
+    dense = np.append(squares[:n_dense], np.ones(embeddings.shape[1]))
+    rest = np.append(squares[n_dense:], np.ones(features.sparse.shape[1]))
+    return np.sqrt(dense / total).astype(np.float32), np.sqrt(rest / total).astype(np.float32)
+
+
+def _n_landmarks(task: Task) -> int:
+    max_exact, n_landmarks = _SPARSE_LIMITS if task.features.sparse.shape[1] else _DENSE_LIMITS
+    return len(task) if len(task) <= max_exact else n_landmarks
+
+
+def _cholesky(matrix: np.ndarray, penalties: np.ndarray | float) -> np.ndarray:
+    """The lower factor of a symmetric matrix plus a diagonal, in the matrix's own memory."""
+    matrix[np.diag_indices_from(matrix)] += penalties
+    return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _inverted(factor: np.ndarray) -> np.ndarray:
+    return linalg.lapack.strtri(factor, lower=True, overwrite_c=True)[0]
+
+
+def _solve(factor: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    solution = linalg.cho_solve((factor, True), targets, check_finite=False)
+    return np.ascontiguousarray(solution)
+
+
+@dataclass(frozen=True)
+class Kernel(ShortcutMember):
+    model_type = KernelModel
+    by_relevance: bool = False
+    power: int = 2
+    gamma: float = 1.5
+    penalty: float = 0.15
+
+    def approximation(self, task: Task) -> str | None:
+        n_landmarks = _n_landmarks(task)
+        is_exact = n_landmarks == len(task)
+        return None if is_exact else f"the kernel is built on {n_landmarks:,} of the rows"
+
+    def tuned(self, task: Task, folds: list[Fold], seed: int) -> "Kernel":
+        """One setting after another, by the squared error on held-out rows."""
+        splits = tuning_splits(task, folds, _TUNING_ROWS, seed)
+
+        @cache
+        def distances(by_relevance: bool) -> list[list[np.ndarray]]:
+            models = (replace(self, by_relevance=by_relevance)._placed(s[0]) for s in splits)
+            return [
+                [np.vstack([d for _, d in model.distance_blocks(part.features)]) for part in split]
+                for model, split in zip(models, splits, strict=True)
+            ]
+
+        @cache
+        def error(kernel: Kernel) -> float:
+            pairs = zip(splits, distances(kernel.by_relevance), strict=True)
+            return sum(kernel._error(*split, *between) for split, between in pairs)
+
+        best = self
+        if task.features.dense.shape[1] or task.features.table.category_counts:
+            best = min(best, replace(best, by_relevance=True), key=error)
+        best = min([best, *(replace(best, penalty=value) for value in _PENALTIES)], key=error)
+        best = min([best, *(replace(best, power=p, gamma=g) for p, g in _SHAPES)], key=error)
+        return min([best, *(replace(best, penalty=value) for value in _PENALTIES)], key=error)
+
+    def _error(self, train: Task, test: Task, within: np.ndarray, across: np.ndarray) -> float:
+        factor = _cholesky(_kernel(within, self.power, self.gamma), self._penalties(train))
+        coefficients = _solve(factor, train.indicators().toarray())
+        misses = _kernel(across, self.power, self.gamma) @ coefficients - test.indicators()
+        return test.weights @ row_norms(misses, squared=True)
+
+    def fit(self, task: Task, seed: int) -> KernelModel:
+        if _n_landmarks(task) < len(task):
+            return self._fit_on_landmarks(task, seed)[0]
+        return self._fit_exactly(task)[0]
+
+    def fit_leaving_out(self, task: Task, seed: int) -> tuple[KernelModel, np.ndarray]:
+        targets = task.indicators().toarray()
+        if _n_landmarks(task) == len(task):
+            model, factor = self._fit_exactly(task)
+            diagonal = row_norms(_inverted(factor).T, squared=True)
+            return model, targets - model.coefficients / diagonal[:, None]
+        model, whitening, factor = self._fit_on_landmarks(task, seed)
+        whitening = linalg.solve_triangular(factor, whitening, lower=True, check_finite=False)
+        gains = (self.penalty / self._penalties(task)).astype(np.float32)
+        for rows, block in model.kernel_blocks(task.features):
+            whitened = linalg.blas.strmm(1, whitening, block.T, lower=True).T
+            leverages = np.minimum(gains[rows] * row_norms(whitened, squared=True), 0.999)
+            misses = targets[rows] - block @ model.coefficients
+            targets[rows] -= misses / (1 - leverages[:, None])
+        return model, targets
+
+    def _penalties(self, task: Task) -> np.ndarray:
+        # The floor keeps the matrix positive definite in float32 under very uneven weights.
+        return np.clip(self.penalty / task.weights, 5e-3, 1e6)
+
+    def _placed(self, task: Task, landmarks: Features | None = None) -> KernelModel:
+        """A model with no coefficients yet. By default, every row is a landmark."""
+        landmarks = task.features if landmarks is None else landmarks
+        scales = _scales(task, self.by_relevance)
+        points = _points(landmarks, *scales)
+        return KernelModel(
+            self.power,
+            self.gamma,
+            *scales,
+            dense_landmarks=np.ascontiguousarray(points[0].T),
+            sparse_landmarks=narrow(points[1].T),
+            squared_lengths=_squared_lengths(points),
+            coefficients=np.empty((len(landmarks), 0), np.float32),
+        )
+
+    def _fit_exactly(self, task: Task) -> tuple[KernelModel, np.ndarray]:
+        model = self._placed(task)
+        factor = _cholesky(model.kernel_matrix(task.features), self._penalties(task))
+        return replace(model, coefficients=_solve(factor, task.indicators().toarray())), factor
+
+    def _fit_on_landmarks(
+        self, task: Task, seed: int
+    ) -> tuple[KernelModel, np.ndarray, np.ndarray]:
+        """Ridge regression on the features `whitening @ kernel`, and its matrix's factor."""
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(task))[: _n_landmarks(task)])
+        landmarks = task.features.take(chosen)
+        model = self._placed(task, landmarks)
+        whitening = _inverted(_cholesky(model.kernel_matrix(landmarks), 5e-3))
+        gram = np.zeros((len(chosen), len(chosen)))
+        sums = np.zeros((task.n_classes, len(chosen)))
+        roots = np.sqrt(self.penalty / self._penalties(task)).astype(np.float32)[:, None]
+        indicators = task.indicators()
+        for rows, block in model.kernel_blocks(task.features):
+            whitened = roots[rows] * linalg.blas.strmm(1, whitening, block.T, lower=True).T
+            gram += whitened.T @ whitened
+            sums += indicators[rows].T @ (roots[rows] * whitened)
+        factor = _cholesky(gram, self.penalty)
+        coefficients = whitening.T @ _solve(factor, sums.T).astype(np.float32)
+        return replace(model, coefficients=coefficients), whitening, factor.astype(np.float32)
