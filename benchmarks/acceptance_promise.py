@@ -18,7 +18,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
-from skautkc.decision import AutoAcceptClassifier
+from skautkc import AUTKCEnsembleClassifier, AutoAcceptClassifier
 
 N_CLASSES, N_FEATURES = 10, 8
 
@@ -41,6 +41,7 @@ class Case:
 
 LDA = LinearDiscriminantAnalysis()
 FOREST = ExtraTreesClassifier(10, min_samples_leaf=3, random_state=0)
+ENSEMBLE = AUTKCEnsembleClassifier(members=["kernel", ("lda", LDA)], random_state=0)
 CASES = {
     "frozen": Case(LDA, frozen=True),
     "folds": Case(LDA),
@@ -48,6 +49,7 @@ CASES = {
     "few-rows": Case(LDA, target=0.9, n_rows=300),
     "sharpening": Case(LogisticRegression(C=1e-3)),
     "forest": Case(FOREST, n_rows=1000, n_test=5000),
+    "ensemble": Case(ENSEMBLE, target=0.9, n_rows=600, n_test=5000),
     "long-tail": Case(LDA, target=0.9, n_test=5000, n_classes=100, tail=1.5),
     "groups": Case(LDA, n_rows=4000, group_size=8),
     "out-of-reach": Case(LDA, noise=0.06),

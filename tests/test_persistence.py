@@ -20,6 +20,7 @@ from skorch.callbacks import EpochTimer
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, MirrorDescentClassifier
 from skautkc._state.archive import read_archive, write_archive
 from skautkc.decision import AutoAcceptClassifier
+from skautkc.ensemble import AUTKCEnsembleClassifier
 from skautkc.persistence import load_model, save_model
 from tests.networks import RandomFeatures, UsersNet, tiny_backbone
 
@@ -154,6 +155,20 @@ def test_the_module_and_the_device_reach_a_wrapped_network(blobs, path):
     loaded = load_model(path, module=UsersNet, device="cpu")
     assert (loaded.threshold_, loaded.estimator_.device) == (np.inf, "cpu")
     np.testing.assert_array_equal(loaded.predict(blobs[0]), inner.predict(blobs[0]))
+
+
+def test_an_accepting_ensemble_rests_on_its_cv_proba_and_comes_back(blobs, path):
+    X, y = blobs[0][:, :4], blobs[1]
+    ensemble = AUTKCEnsembleClassifier(members=["kernel"], random_state=0)
+    model = AutoAcceptClassifier(ensemble, target_accuracy=0.82).fit(X, y, np.arange(240) // 2)
+    held_out = model.estimator_.cv_proba_
+    surest = np.argsort(-held_out.max(axis=1))[: round(240 * model.accepted_share_)]
+    is_right = held_out.argmax(axis=1) == y
+    assert model.accepted_accuracy_ == pytest.approx(is_right[surest].mean(), abs=0.005)
+    save_model(model, path)
+    loaded = load_model(path)
+    assert 0.3 < loaded.accept(X).mean() < 1
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
 
 
 def test_a_wrapped_estimator_from_elsewhere_is_refused(blobs, path):
