@@ -16,6 +16,8 @@ from skautkc.neural_network._params import TrainingParams
 from skautkc.neural_network._settings import Settings, Suggestion, resolve_settings
 from skautkc.neural_network._stream import Stream
 
+_MAX_AUTOMATIC_DECAY = 1.5
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -77,8 +79,13 @@ class Job(Generic[Raw, Inputs, Spec]):
     """Set for a call of `partial_fit`."""
 
     def lasting(self, max_epochs: int) -> Self:
-        """The same job, if "auto" meant this many epochs."""
-        suggested = replace(self.suggested, max_epochs=max_epochs)
+        """The same job, if "auto" meant this many epochs.
+
+        The whole run's decay stays, so data that overfits early is regularised more at each step.
+        """
+        decay = self.suggested.weight_decay * self.suggested.max_epochs / max_epochs
+        decay = float(f"{min(decay, _MAX_AUTOMATIC_DECAY):.2g}")
+        suggested = replace(self.suggested, max_epochs=max_epochs, weight_decay=decay)
         settings = resolve_settings(self.params, suggested, is_warm=self.start is not None)
         return replace(self, suggested=suggested, settings=settings)
 

@@ -43,7 +43,7 @@ def test_the_length_does_not_depend_on_the_loss_or_callbacks(chosen, params):
 
 
 def test_the_model_is_that_of_the_chosen_length_on_all_rows(chosen, epochs):
-    given = fit(max_epochs=chosen.max_epochs_)
+    given = fit(max_epochs=chosen.max_epochs_, weight_decay=chosen.weight_decay_)
     assert epochs == list(range(1, chosen.max_epochs_ + 1))
     np.testing.assert_array_equal(given.decision_function(X), chosen.decision_function(X))
 

@@ -12,6 +12,7 @@ from skautkc.neural_network._job import Examples, Job, Model
 from skautkc.neural_network._params import TrainingParams
 from skautkc.neural_network._preparing import prepare_fit
 from skautkc.neural_network._running import plan_job
+from skautkc.neural_network._settings import resolve_settings
 from skautkc.neural_network._starting_module import starting_module
 
 # The parameters that were added later, with the values that behave as format 1 did.
@@ -46,8 +47,8 @@ def find_checkpoint(
         with warnings.catch_warnings(action="ignore"):
             job = prepare_fit(design, params, examples, previous, seed)
             if params.early_stopping:  # it did not change what "auto" meant
-                plain = replace(job, params=replace(params, early_stopping=False))
-                job = replace(job, settings=plain.lasting(job.suggested.max_epochs).settings)
+                plain, is_warm = replace(params, early_stopping=False), previous is not None
+                job = replace(job, settings=resolve_settings(plain, job.suggested, is_warm=is_warm))
             path = folder / f"{_name(job, identity.kind, changed)}.checkpoint"
     except (TypeError, ValueError):
         return None  # that release refused this input, such as a frame with strings

@@ -63,14 +63,16 @@ def suggest_training(n_rows: int, spec: FeatureSpec, optimizer: str | None) -> S
         max_epochs=min(60, max(10, round(4000 / math.ceil(n_rows / batch_size)))),
         lr=float(f"{lr:.2g}"),
         weight_decay=float(f"{weight_decay:.2g}"),
-        label_smoothing=0.0 if is_linear and not is_wide else 0.1,
+        label_smoothing=0.0 if is_linear and not is_wide else 0.1 if is_wide else 0.05,
         cross_entropy_epochs=0.7,
     )
 
 
 def suggest_adamw_eps(spec: FeatureSpec) -> float | None:
     """With its usual eps, AdamW gives a rare column steps as long as a common one's."""
-    return 1e-5 if spec.sparse_input else None
+    if spec.layout is None or not spec.sparse_input:
+        return None
+    return 1e-5 if _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns)) else 1e-4
 
 
 def _is_wide(n_numbers: int, entries_per_row: float, n_sparse: int) -> bool:
