@@ -2,6 +2,7 @@
 
     python -m benchmarks.csv_speed
 
+Recent pandas uses several threads, as we do, so on Linux put `taskset -c 0` first for one core.
 Each load runs in a new process, after its imports. Memory is the rise of the process's peak.
 """
 

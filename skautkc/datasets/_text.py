@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -260,7 +261,7 @@ class TextTable(Table):
                     "whole row. Pass quoting=False if quotes are ordinary characters in this "
                     "file, or quoting=True if the cell really spans those lines."
                 )
-            yield block
+            yield replace(block, last_rows=[])  # in a wide table they are a copy of the block
 
     def _check_width(self, line: int, written: int, used: int) -> None:
         if written < self.width or used > self.width:

@@ -39,9 +39,9 @@ class Block:
     def columns_with_leading_zeros(self) -> set[int]:
         """The columns in which a word starts with a zero and another digit."""
         chars = np.frombuffer(self.data, np.uint8)
-        is_digit = chars - _ZERO < 10
-        could_start = (chars[:-1] == _ZERO) & is_digit[1:]
-        could_start[1:] &= ~is_digit[:-2]  # only for speed: most zeros follow another digit
+        could_start = (chars[:-1] == _ZERO) & (chars[1:] - _ZERO < 10)
+        # Only for speed: most zeros follow a point or a digit, which sort above spaces and quotes.
+        could_start[1:] &= (chars[:-2] <= _QUOTE) | (chars[:-2] == ord(self.delimiter))
         starts = np.flatnonzero(could_start)
         starts = starts[_is_one_of(chars[starts - 1], f'{self.delimiter}\n" \t')]
         if not len(starts):
