@@ -107,12 +107,12 @@ def fit_lightgbm(X, y, seed):
     model = lightgbm.LGBMClassifier(n_estimators=500, random_state=seed, verbose=-1, **options)
     X = with_categories(X)
     X_fit, X_stop, y_fit, y_stop = train_test_split(X, y, test_size=0.2, random_state=seed)
-    is_known = y_stop.isin(y_fit)
+    is_known, seen = y_stop.isin(y_fit), np.unique(y_fit)
     model.set_params(n_jobs=1).fit(
         X_fit,
-        y_fit,
+        np.searchsorted(seen, y_fit),
         eval_X=X_stop[is_known],
-        eval_y=y_stop[is_known],
+        eval_y=np.searchsorted(seen, y_stop[is_known]),
         callbacks=[lightgbm.early_stopping(10, verbose=False)],
     )
     model.set_params(n_estimators=model.best_iteration_).fit(X, y)

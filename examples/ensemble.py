@@ -27,9 +27,9 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 model = AUTKCEnsembleClassifier(k=5, n_jobs=args.n_jobs, random_state=0, verbose=True)
 model.fit(X_train, y_train)
 
-print(f"{'Member':<12} {'Weight':>7} {'Held-out AUTKC@5':>17}")
+print(f"{'Member':<16} {'Weight':>7} {'Held-out AUTKC@5':>17}")
 for name, score in model.cv_scores_.items():
-    print(f"{name:<12} {model.weights_.get(name, 1):>7.2f} {score:>17.4f}")
+    print(f"{name:<16} {model.weights_.get(name, 1):>7.2f} {score:>17.4f}")
 for name, note in model.member_notes_.items():
     print(f"{name} was {note}.")
 print(f"Test AUTKC@5: {make_autkc_scorer(k=5)(model, X_test, y_test):.4f}")

@@ -66,8 +66,9 @@ def from_array(values: np.ndarray) -> np.ndarray:
 
 def from_objects(values: list[object]) -> np.ndarray:
     """Python objects, in the narrowest form that holds them all."""
-    if set(map(type, values)) == {str}:
-        return np.array(values, dtype=object)
+    if set(map(type, values)) == {str} or any(type(value) is str and value for value in values):
+        spelt = [v if type(v) is str else _spell(_plain(v, row)) for row, v in enumerate(values)]
+        return np.array(spelt, dtype=object)
     values = [_plain(value, row) for row, value in enumerate(values)]
     types = set(map(type, values))
     if types == {bool}:
@@ -86,6 +87,8 @@ def from_objects(values: list[object]) -> np.ndarray:
 def _plain(value: object, row: int) -> str | bool | int | float | dt.datetime | None:
     if isinstance(value, str):
         return str.__str__(value) or None
+    if type(value) is float:  # the commonest gap, which the checks below are slow to find
+        return None if value != value else value
     if value is None or _is_gap(value):
         return None
     if isinstance(value, _DURATIONS):  # before numbers: NumPy's durations count as integers
@@ -149,7 +152,10 @@ def is_gap(cells: np.ndarray) -> np.ndarray:
 
 
 def as_strings(cells: np.ndarray) -> list[str]:
-    return cells.tolist() if cells.dtype == object else [_spell(cell) for cell in cells.tolist()]
+    if cells.dtype == object:
+        return cells.tolist()
+    distinct, places = np.unique(cells, return_inverse=True)
+    return np.array([_spell(cell) for cell in distinct.tolist()], dtype=object)[places].tolist()
 
 
 def parse_number(string: str) -> float | None:

@@ -18,14 +18,14 @@ _PLAIN_LINK = np.array([1.0, 0.0])
 _LINK_BOUNDS = [(0.0, None), (0.01, None)]
 _LINK_PENALTY = 0.3
 _NEGLIGIBLE_WEIGHT = 0.005
-_SHARPNESS_BOUNDS = (0.5, 2.0)
+_SHARPNESS_PENALTY = 2.0
 
 
 @dataclass(frozen=True)
 class Blend:
     links: dict[str, np.ndarray]
     weights: dict[str, float]
-    sharpness: float = 1.0
+    sharpness: np.ndarray
 
     @classmethod
     def fit(
@@ -43,8 +43,8 @@ class Blend:
             links[name] = _fit_link(own[rows], codes[rows], weights[rows])
             chances.append(_linked(own[rows], links[name])[np.arange(len(rows)), codes[rows]])
         shares = _fit_shares(np.array(chances, dtype=np.float64), weights[rows])
-        blend = cls(links, dict(zip(scores, shares.tolist(), strict=True)))
-        rows = shuffled[: 4 * n_rows]
+        blend = cls(links, dict(zip(scores, shares.tolist(), strict=True)), np.zeros(2))
+        rows = shuffled[:n_rows]
         log_proba = blend.log_proba({name: own[rows] for name, own in scores.items()})
         return cls(links, blend.weights, _fit_sharpness(log_proba, codes[rows], weights[rows]))
 
@@ -55,8 +55,7 @@ class Blend:
             for name, weight in self.weights.items()
             if weight
         )
-        logits = self.sharpness * np.log(np.maximum(mean, np.finfo(np.float32).tiny))
-        return special.log_softmax(logits, axis=1)
+        return _sharpened(np.log(np.maximum(mean, np.finfo(np.float32).tiny)), self.sharpness)
 
     def to_state(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -103,14 +102,21 @@ def _fit_shares(chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return shares / shares.sum()
 
 
-def _fit_sharpness(log_proba: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> float:
-    """The power of the probabilities that gives the top label the least squared error."""
+def _sharpened(log_proba: np.ndarray, sharpness: np.ndarray) -> np.ndarray:
+    """Each row to a power, which keeps its order. Sure rows can get another than unsure ones."""
+    base, slope = sharpness.tolist()
+    confidence = np.exp(log_proba.max(axis=1, keepdims=True))
+    return special.log_softmax(np.exp(base + slope * (confidence - 0.5)) * log_proba, axis=1)
+
+
+def _fit_sharpness(log_proba: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """By the log-loss of one question: whether the top label is right."""
     is_right = log_proba.argmax(axis=1) == codes
-    behind = log_proba - log_proba.max(axis=1, keepdims=True)
 
-    def error(power: float) -> float:
-        confidence = 1 / np.exp(float(power) * behind).sum(axis=1)
-        return weights @ (confidence - is_right) ** 2 + np.log(power) ** 2
+    def loss(sharpness: np.ndarray) -> float:
+        confidence = np.exp(_sharpened(log_proba, sharpness).max(axis=1), dtype=np.float64)
+        chances = np.where(is_right, confidence, 1 - confidence).clip(min=1e-6)
+        return _SHARPNESS_PENALTY * sharpness @ sharpness - weights @ np.log(chances)
 
-    found = optimize.minimize_scalar(error, bounds=_SHARPNESS_BOUNDS, options={"xatol": 0.005})
-    return float(found.x)
+    options = {"initial_simplex": 0.3 * np.eye(3, 2, -1), "xatol": 0.01, "fatol": 0.1}
+    return optimize.minimize(loss, np.zeros(2), method="Nelder-Mead", options=options).x

@@ -58,10 +58,11 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         Names of built-in members, and ``(name, classifier)`` pairs of your own. "auto" is those
         built-in members that suit the data:
 
-        - "network": an `AUTKCClassifier` for each fold.
+        - "network": the mean of an `AUTKCClassifier` of all the rows and one for each fold.
         - "forest" and "extra_trees": trees with the best splits and large leaves, and trees with
           random splits that are grown to the end.
         - "kernel": kernel ridge regression.
+        - "embedding_kernel": the same without the n-grams, for use with a `text_encoder`.
         - "linear": logistic regression.
 
         Your classifier gets a matrix: the numbers in their own units, with the median for a gap,
@@ -109,8 +110,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     Notes
     -----
     Each member's scores are first made into probabilities, by two factors that minimise its
-    held-out log-loss. The blend is their weighted mean, with the weights of least log-loss, raised
-    to the power at which the top label's probability best matches how often it is right.
+    held-out log-loss. The blend is their weighted mean, with the weights of least log-loss. It is
+    then sharpened or flattened, so that the top label is right about as often as it claims.
 
     The kernel member keeps encoded training rows, so share a stored model only with those who may
     see the data.

@@ -33,6 +33,11 @@ class Features:
             return self  # slicing a sparse matrix is slow beside predicting one row
         return Features(self.table.take(rows), self.dense[rows], self.sparse[rows], self.medians)
 
+    @property
+    def has_table(self) -> bool:
+        """Whether there are numbers or categories."""
+        return bool(self.dense.shape[1] or self.table.category_counts)
+
     @cached_property
     def one_hot(self) -> csr_array:
         return self.table.one_hot()

@@ -1,10 +1,12 @@
 """Fits the members and their folds through joblib, and gathers their held-out scores."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from operator import attrgetter
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +18,11 @@ from skautkc.ensemble._features import Features
 from skautkc.ensemble._folds import Fold, Folds
 from skautkc.ensemble._member import Device, Member, Model, ShortcutMember, Task
 
-# More would slow every prediction down for no gain.
-_MAX_AVERAGED_FOLDS = 10
+# More models would slow every prediction for no gain, and one of few rows would spoil the mean.
+_MAX_KEPT_FOLDS = 5
+_MIN_KEPT_SHARE = 0.65
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -49,35 +54,33 @@ def fit_members(
     verbose: bool,
 ) -> tuple[dict[str, list[Model]], HeldOut]:
     """Each member's models, whose scores are to be averaged, and its held-out scores."""
-    # A member's seeds come from its name, so that the company it keeps does not change it.
-    seeds = {
-        name: np.random.default_rng([seed, zlib.crc32(ascii(name).encode())]) for name in members
-    }
-    models: dict[str, list[Model]] = {name: [] for name in members}
+    rngs = {name: _generator(name, seed) for name in members}
+    models: dict[str, list[Model]] = {}
     sums = {name: np.zeros((len(task), task.n_classes), np.float32) for name in members}
     counts = {name: np.zeros(len(task), np.float32) for name in members}
-    with Parallel(n_jobs, return_as="generator", batch_size=1) as parallel:
-        tuning = parallel(
-            delayed(_tune)(name, member, task, folds, int(seeds[name].integers(2**31)))
-            for name, member in members.items()
-        )
-        tuned = list(
-            tqdm(tuning, "Tuning members", len(members), disable=not verbose, unit="member")
-        )
-        jobs = [
-            job
-            for name, member in zip(members, tuned, strict=True)
-            for job in _plan(name, member, task, folds, seeds[name])
-        ]
-        results = parallel(delayed(_run)(job, task) for job in jobs)
-        with tqdm(jobs, "Fitting members", disable=not verbose, unit="fit") as progress:
-            for job, (model, scores) in zip(_announced(progress), results, strict=True):
-                if model is not None:
-                    models[job.name].append(model)
-                if scores is not None:
-                    rows = slice(None) if job.fold is None else job.fold[1]
-                    sums[job.name][rows] += scores
-                    counts[job.name][rows] += 1
+    parallel = Parallel(n_jobs, return_as="generator", batch_size=1)
+    progress = partial(tqdm, disable=not verbose)
+
+    jobs: list[_Job] = []
+    begun = parallel(
+        delayed(_begin)(name, member, task, folds, _draw(rngs[name]))
+        for name, member in members.items()
+    )
+    with progress(members, "Tuning", unit="member") as bar:
+        for name, (member, whole) in zip(_announced(bar, str), begun, strict=True):
+            models[name] = [] if whole is None else [whole]
+            jobs += _plan(name, member, task, folds, rngs[name], has_whole=whole is not None)
+
+    results = parallel(delayed(_run)(job, task) for job in jobs)
+    with progress(jobs, "Fitting", unit="fit") as bar:
+        for job, (model, scores) in zip(_announced(bar, attrgetter("name")), results, strict=True):
+            if model is not None:
+                models[job.name].append(model)
+            if scores is not None:
+                rows = slice(None) if job.fold is None else job.fold[1]
+                sums[job.name][rows] += scores
+                counts[job.name][rows] += 1
+
     held_out = np.flatnonzero(np.all(list(counts.values()), axis=0))
     means = {name: sums.pop(name)[held_out] / counts[name][held_out, None] for name in members}
     return models, HeldOut(held_out, means)
@@ -88,33 +91,39 @@ def mean_scores(name: str, models: list[Model], features: Features, device: Devi
         return np.mean([model.scores(features, device) for model in models], axis=0)
 
 
-def _announced(progress: tqdm) -> Iterator[_Job]:
-    for job in progress:
-        progress.set_postfix_str(job.name)
-        yield job
+def _generator(name: str, seed: int) -> np.random.Generator:
+    """It comes from the member's name, so that the other members do not change it."""
+    return np.random.default_rng([seed, zlib.crc32(ascii(name).encode())])
+
+
+def _draw(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
+
+
+def _announced(bar: tqdm, name_of: Callable[[_Item], str]) -> Iterator[_Item]:
+    for item in bar:
+        bar.set_postfix_str(name_of(item))
+        yield item
 
 
 def _plan(
-    name: str, member: Member, task: Task, folds: Folds, rng: np.random.Generator
+    name: str, member: Member, task: Task, folds: Folds, rng: np.random.Generator, has_whole: bool
 ) -> Iterator[_Job]:
     if isinstance(member, ShortcutMember) and folds.rows_are_independent:
-        yield _Job(name, member, int(rng.integers(2**31)), None, leaves_out=True)
+        yield _Job(name, member, _draw(rng), None, leaves_out=True)
         return
-    averages = (
-        member.averages_folds
-        and 3 <= len(folds.splits) <= _MAX_AVERAGED_FOLDS
-        and folds.is_partition(len(task))
-        and all(np.ptp(task.codes[train]) > 0 for train, _ in folds.splits)
-    )
-    for fold in folds.splits:
-        yield _Job(name, member, int(rng.integers(2**31)), fold, keeps_model=averages)
-    if not averages:
-        yield _Job(name, member, int(rng.integers(2**31)), None)
+    if not has_whole:
+        yield _Job(name, member, _draw(rng), None)
+    for number, fold in enumerate(folds.splits):
+        is_worth_keeping = len(fold[0]) >= _MIN_KEPT_SHARE * len(task) and number < _MAX_KEPT_FOLDS
+        yield _Job(name, member, _draw(rng), fold, member.averages_folds and is_worth_keeping)
 
 
-def _tune(name: str, member: Member, task: Task, folds: Folds, seed: int) -> Member:
+def _begin(
+    name: str, member: Member, task: Task, folds: Folds, seed: int
+) -> tuple[Member, Model | None]:
     with one_thread(), _naming(name):
-        return member.tuned(task, folds.splits, seed)
+        return member.begin(task, folds.splits, seed)
 
 
 def _run(job: _Job, task: Task) -> tuple[Model | None, np.ndarray | None]:

@@ -19,12 +19,6 @@ class Folds:
     rows_are_independent: bool
     """If so, a member may hold out any rows that it likes instead."""
 
-    def is_partition(self, n_rows: int) -> bool:
-        """Whether each row is held out once, and trains in all the other folds."""
-        held_out = np.concatenate([test for _, test in self.splits])
-        is_whole = all(len(train) + len(test) == n_rows for train, test in self.splits)
-        return is_whole and np.array_equal(np.sort(held_out), np.arange(n_rows))
-
 
 def make_folds(
     cv: object, X: object, y: np.ndarray, groups: ArrayLike | None, is_used: np.ndarray, seed: int

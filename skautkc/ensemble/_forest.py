@@ -6,7 +6,7 @@ leaves the expected Gini gain of a split as it was, up to a factor. The leaves a
 with the real classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -76,6 +76,10 @@ def _ranked_categories(features: Features, ranks: np.ndarray) -> np.ndarray:
     return ranks[:, features.table.categories + starts]
 
 
+def _is_wide(features: Features) -> bool:
+    return features.sparse.shape[1] > _MAX_SPARSE_COLUMNS
+
+
 @dataclass(frozen=True)
 class Forest(ShortcutMember):
     """Trees on bootstrap samples. A row's held-out scores come from the trees that left it out."""
@@ -85,23 +89,32 @@ class Forest(ShortcutMember):
     n_trees: int
     rows_per_leaf: int
     feature_share: float
+    skips_text: bool = False
+    """Whether to leave a wide sparse part to the other members, if there are other columns."""
 
     def objection(self, task: Task) -> str | None:
-        n_sparse = task.features.sparse.shape[1]
-        n_others = task.features.dense.shape[1] + len(task.features.table.category_counts)
-        if n_sparse > _MAX_SPARSE_COLUMNS and not n_others:
+        if _is_wide(task.features) and not task.features.has_table:
             return "trees are slow and weak on text and other wide sparse rows"
         return None
 
     def approximation(self, task: Task) -> str | None:
-        is_large = len(task) > _MAX_ROWS_PER_TREE
-        return f"each tree draws {_MAX_ROWS_PER_TREE:,} of the rows" if is_large else None
+        limits = []
+        if len(task) > _MAX_ROWS_PER_TREE:
+            limits.append(f"each tree draws {_MAX_ROWS_PER_TREE:,} of the rows")
+        if self._skips_sparse(task.features):
+            limits.append("the trees do not read the text")
+        return ", and ".join(limits) or None
+
+    def _skips_sparse(self, features: Features) -> bool:
+        return self.skips_text and _is_wide(features) and features.has_table
 
     def fit(self, task: Task, seed: int) -> Trees:
         return self.fit_leaving_out(task, seed)[0]
 
     def fit_leaving_out(self, task: Task, seed: int) -> tuple[Trees, np.ndarray]:
         rng, features = np.random.default_rng(seed), task.features
+        if self._skips_sparse(features):
+            features = replace(features, sparse=features.sparse[:, :0])
         counts = features.table.category_counts
         orders = [
             np.concatenate([[], *(rng.permutation(count) for count in counts)])

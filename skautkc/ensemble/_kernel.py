@@ -84,6 +84,7 @@ def _points(features: Features, dense_scales: np.ndarray, sparse_scales: np.ndar
     dense = np.hstack([features.dense, features.table.embeddings]) * dense_scales
     rest = sparse.hstack([features.one_hot, features.sparse], format="csr", dtype=np.float32)
     rest.data *= sparse_scales[rest.indices]
+    rest.eliminate_zeros()
     return dense, rest
 
 
@@ -103,7 +104,7 @@ def _between_classes(matrix: np.ndarray | sparse.csr_array, task: Task) -> np.nd
     return (1 / sizes) @ sums**2 / len(task) - (sums.sum(axis=0) / len(task)) ** 2
 
 
-def _scales(task: Task, by_relevance: bool) -> tuple[np.ndarray, np.ndarray]:
+def _scales(task: Task, by_relevance: bool, reads_sparse: bool) -> tuple[np.ndarray, np.ndarray]:
     """A factor for each dense and each sparse feature, such that the mean squared distance is 1."""
     features, counts = task.features, task.features.table.category_counts
     n_dense, embeddings = features.dense.shape[1], features.table.embeddings
@@ -123,12 +124,12 @@ def _scales(task: Task, by_relevance: bool) -> tuple[np.ndarray, np.ndarray]:
         chance = 3 * np.sqrt(2 * n_present) / len(task)
         squares *= np.maximum(explained, chance)[owners]
     of_table = squares @ variances
-    of_text = _variances(features.sparse).sum() + _variances(embeddings).sum()
+    of_text = reads_sparse * _variances(features.sparse).sum() + _variances(embeddings).sum()
     if of_table > 0 and of_text > 0:
         squares *= _TABLE_WEIGHT_BESIDE_TEXT**2 / of_table
     total = max(2 * (squares @ variances + of_text), 1e-6)
     dense = np.append(squares[:n_dense], np.ones(embeddings.shape[1]))
-    rest = np.append(squares[n_dense:], np.ones(features.sparse.shape[1]))
+    rest = np.append(squares[n_dense:], np.full(features.sparse.shape[1], reads_sparse))
     return np.sqrt(dense / total).astype(np.float32), np.sqrt(rest / total).astype(np.float32)
 
 
@@ -155,10 +156,14 @@ def _solve(factor: np.ndarray, targets: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Kernel(ShortcutMember):
     model_type = KernelModel
+    reads_sparse: bool = True
     by_relevance: bool = False
     power: int = 2
     gamma: float = 1.5
     penalty: float = 0.15
+
+    def is_relevant(self, task: Task) -> bool:
+        return self.reads_sparse or task.features.table.embeddings.size > 0
 
     def approximation(self, task: Task) -> str | None:
         n_landmarks = _n_landmarks(task)
@@ -183,7 +188,7 @@ class Kernel(ShortcutMember):
             return sum(kernel._error(*split, *between) for split, between in pairs)
 
         best = self
-        if task.features.dense.shape[1] or task.features.table.category_counts:
+        if task.features.has_table:
             best = min(best, replace(best, by_relevance=True), key=error)
         best = min([best, *(replace(best, penalty=value) for value in _PENALTIES)], key=error)
         best = min([best, *(replace(best, power=p, gamma=g) for p, g in _SHAPES)], key=error)
@@ -223,7 +228,7 @@ class Kernel(ShortcutMember):
     def _placed(self, task: Task, landmarks: Features | None = None) -> KernelModel:
         """A model with no coefficients yet. By default, every row is a landmark."""
         landmarks = task.features if landmarks is None else landmarks
-        scales = _scales(task, self.by_relevance)
+        scales = _scales(task, self.by_relevance, self.reads_sparse)
         points = _points(landmarks, *scales)
         return KernelModel(
             self.power,

@@ -21,7 +21,9 @@ from skautkc.ensemble._member import (
 
 _N_BINS = 8
 _MAX_BINNED_COLUMNS = 100
-_MAX_ITERATIONS = 60
+_MAX_ITERATIONS = 40
+# The best penalty depends little on the number of rows.
+_TUNING_ROWS = 3_000
 # L-BFGS holds some 25 copies of the coefficients, in float64.
 _MAX_COEFFICIENTS = 2_000_000
 _MAX_AUTO_COEFFICIENTS = 500_000
@@ -84,7 +86,7 @@ class Linear(Member):
 
     def tuned(self, task: Task, folds: list[Fold], seed: int) -> "Linear":
         """Weaken the penalty for as long as the held-out log-loss falls."""
-        splits = tuning_splits(task, folds, 20_000, seed)
+        splits = tuning_splits(task, folds, _TUNING_ROWS, seed)
         best, least = self, np.inf
         for inverse_penalty in (0.03, 0.2, 1.5, 10.0):
             candidate, loss = replace(self, inverse_penalty=inverse_penalty), 0.0

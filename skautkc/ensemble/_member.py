@@ -64,7 +64,7 @@ class Member(ABC):
     """A way to fit a `Model`."""
 
     model_type: ClassVar[type[Model]]
-    # Whether to predict with the mean of the folds' models, instead of one fitted to all rows.
+    # Whether the folds' models are kept, and averaged with the one of all the rows.
     averages_folds: ClassVar[bool] = False
 
     @abstractmethod
@@ -74,6 +74,14 @@ class Member(ABC):
     def tuned(self, task: Task, folds: list[Fold], seed: int) -> "Member":
         """This member with the settings that suit the task, for all its fits to share."""
         return self
+
+    def begin(self, task: Task, folds: list[Fold], seed: int) -> tuple["Member", Model | None]:
+        """The tuned member, and the model of all the rows if tuning has fitted that anyway."""
+        return self.tuned(task, folds, seed), None
+
+    def is_relevant(self, task: Task) -> bool:
+        """Whether "auto" should consider this member at all."""
+        return True
 
     def objection(self, task: Task) -> str | None:
         """Why "auto" should leave this member out, if it should."""

@@ -1,6 +1,6 @@
-"""Our own networks: one for each fold, whose probabilities are averaged."""
+"""Our own networks: one of all the rows and one for each fold, whose probabilities are averaged."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -38,15 +38,19 @@ class Network(Member):
     model_type = NetworkModel
     averages_folds = True
     max_epochs: int | str = "auto"
+    weight_decay: float | str = "auto"
 
-    def tuned(self, task: Task, folds: list[Fold], seed: int) -> "Network":
-        if self.max_epochs != "auto":
-            return self
-        return replace(self, max_epochs=self.fit(task, seed).classifier.max_epochs_)
+    def begin(self, task: Task, folds: list[Fold], seed: int) -> tuple["Network", NetworkModel]:
+        """The network of all the rows finds how long to train, so the folds' need no trial run."""
+        model = self.fit(task, seed)
+        return Network(model.classifier.max_epochs_, model.classifier.weight_decay_), model
 
     def fit(self, task: Task, seed: int) -> NetworkModel:
         classifier = AUTKCClassifier(
-            max_epochs=self.max_epochs, device=task.device, random_state=seed
+            max_epochs=self.max_epochs,
+            weight_decay=self.weight_decay,
+            device=task.device,
+            random_state=seed,
         )
         classifier.fit(task.features.table, task.codes, task.sample_weight)
         return NetworkModel(classifier, task.n_classes)

@@ -19,8 +19,11 @@ from skautkc.ensemble._users import UsersMember, UsersModel
 BUILT_IN: dict[str, Member] = {
     "network": Network(),
     "forest": Forest(RandomForestClassifier, n_trees=64, rows_per_leaf=8, feature_share=0.4),
-    "extra_trees": Forest(ExtraTreesClassifier, n_trees=160, rows_per_leaf=1, feature_share=1.0),
+    "extra_trees": Forest(
+        ExtraTreesClassifier, n_trees=160, rows_per_leaf=1, feature_share=1.0, skips_text=True
+    ),
     "kernel": Kernel(),
+    "embedding_kernel": Kernel(reads_sparse=False),
     "linear": Linear(),
 }
 BLEND = "blend"
@@ -66,6 +69,8 @@ def _check_member(entry: object) -> tuple[str, Member]:
 def draw_up(candidates: dict[str, Member], task: Task, *, may_leave_out: bool) -> Roster:
     members, notes = {}, {}
     for name, member in candidates.items():
+        if may_leave_out and not member.is_relevant(task):
+            continue
         if may_leave_out and (objection := member.objection(task)):
             notes[name] = f"left out: {objection}"
             continue

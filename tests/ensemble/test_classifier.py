@@ -86,6 +86,10 @@ def test_auto_says_what_it_leaves_out_or_approximates(tickets, monkeypatch):
     assert model.member_notes_["kernel"] == "approximated: the kernel is built on 50 of the rows"
     assert model.member_notes_["forest"].startswith("left out: ")
     assert "forest" not in model.members_
+    model = ensemble(["extra_trees"]).fit(*tickets)
+    assert model.member_notes_ == {"extra_trees": "approximated: the trees do not read the text"}
+    reworded = tickets[0].assign(body="help")
+    np.testing.assert_array_equal(model.predict_proba(reworded), model.predict_proba(tickets[0]))
 
 
 def test_a_stored_model_predicts_the_same(fitted, tickets, tmp_path):

@@ -62,3 +62,13 @@ def test_trees_tell_apart_more_classes_than_they_are_grown_on(monkeypatch):
     assert np.mean(held_out.argmax(axis=1) == codes) > 0.97
     assert np.array_equal(trees.scores(task.features, "cpu").argmax(axis=1), codes)
     assert trees.leaves.nnz <= 24 * 50
+
+
+def test_the_embedding_kernel_ignores_the_ngrams(blobs):
+    dense = replace(Table.of_matrix(np.empty((240, 0))), embeddings=blobs[0].astype(np.float32))
+    both = replace(dense, sparse=sparse.random_array((240, 30), density=0.3, format="csr"))
+    kernel = Kernel(reads_sparse=False)
+    scores = [kernel.fit_leaving_out(task_of(table, blobs[1]), 0)[1] for table in (dense, both)]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    assert kernel.is_relevant(task_of(both, blobs[1]))
+    assert not kernel.is_relevant(task_of(*blobs))
