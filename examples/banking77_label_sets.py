@@ -53,6 +53,7 @@ def main() -> None:
     linear_model = AUTKCClassifier(
         loss="autkc_square",
         hidden_layer_sizes=(),
+        standardize=False,  # TF-IDF is scaled already, and lr was chosen for it
         input_dropout=0.0,
         optimizer="sgd",
         lr=30.0,

@@ -38,6 +38,7 @@ def search_losses(texts: list[str], y: np.ndarray) -> GridSearchCV:
     tfidf = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     linear_model = AUTKCClassifier(
         hidden_layer_sizes=(),
+        standardize=False,  # TF-IDF is scaled already, and lr was chosen for it
         input_dropout=0.0,
         optimizer="sgd",
         lr=30.0,
