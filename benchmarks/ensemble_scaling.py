@@ -1,6 +1,6 @@
 """How each member of the ensemble grows with the rows, and how fast it predicts one.
 
-python -m benchmarks.ensemble_scaling path/to/suite/flights_dest --factor 10
+python -m benchmarks.ensemble_scaling path/to/suite/portal_species --factor 10
 
 The larger table repeats the set's training rows with their numbers jittered and a tenth of their
 labels shuffled, so that trees cannot treat the copies as one. An exponent of 1 is linear growth,

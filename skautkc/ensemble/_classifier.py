@@ -58,7 +58,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         Names of built-in members, and ``(name, classifier)`` pairs of your own. "auto" is those
         built-in members that suit the data:
 
-        - "network": the mean of an `AUTKCClassifier` of all the rows and one for each fold.
+        - "network": the mean of an `AUTKCClassifier` of all the rows and those of three folds.
         - "forest" and "extra_trees": trees with the best splits and large leaves, and trees with
           random splits that are grown to the end.
         - "kernel": kernel ridge regression.
@@ -215,7 +215,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             self._encoder, self._scaler = encoder, scaler
             self.classes_, self.member_notes_ = classes, roster.notes
             self.n_features_in_ = encoder.n_features_in
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if encoder.feature_names is not None:
                 self.feature_names_in_ = encoder.feature_names
             logits = self._blend.log_proba(held_out.scores)

@@ -70,7 +70,7 @@ class FeatureScaler:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "FeatureScaler":
-        return cls(**state | {"scaling": Scaling(**state["scaling"])})
+        return cls(Scaling(**state["scaling"]), state["columns_with_gaps"], state["sparse_scaling"])
 
 
 def _sparse_scaling(matrix: csr_array) -> csr_array:

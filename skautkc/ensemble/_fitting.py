@@ -1,12 +1,10 @@
 """Fits the members and their folds through joblib, and gathers their held-out scores."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from operator import attrgetter
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,11 +16,9 @@ from skautkc.ensemble._features import Features
 from skautkc.ensemble._folds import Fold, Folds
 from skautkc.ensemble._member import Device, Member, Model, ShortcutMember, Task
 
-# More models would slow every prediction for no gain, and one of few rows would spoil the mean.
-_MAX_KEPT_FOLDS = 5
+# More models would slow predictions for little gain, and one of few rows would spoil the mean.
+_MAX_KEPT_FOLDS = 3
 _MIN_KEPT_SHARE = 0.65
-
-_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -59,27 +55,25 @@ def fit_members(
     sums = {name: np.zeros((len(task), task.n_classes), np.float32) for name in members}
     counts = {name: np.zeros(len(task), np.float32) for name in members}
     parallel = Parallel(n_jobs, return_as="generator", batch_size=1)
-    progress = partial(tqdm, disable=not verbose)
+    progress = partial(tqdm, disable=not verbose, unit="job")
 
     jobs: list[_Job] = []
     begun = parallel(
         delayed(_begin)(name, member, task, folds, _draw(rngs[name]))
         for name, member in members.items()
     )
-    with progress(members, "Tuning", unit="member") as bar:
-        for name, (member, whole) in zip(_announced(bar, str), begun, strict=True):
-            models[name] = [] if whole is None else [whole]
-            jobs += _plan(name, member, task, folds, rngs[name], has_whole=whole is not None)
+    for name, (member, whole) in zip(members, progress(begun, "Tuning", len(members)), strict=True):
+        models[name] = [] if whole is None else [whole]
+        jobs += _plan(name, member, task, folds, rngs[name], has_whole=whole is not None)
 
     results = parallel(delayed(_run)(job, task) for job in jobs)
-    with progress(jobs, "Fitting", unit="fit") as bar:
-        for job, (model, scores) in zip(_announced(bar, attrgetter("name")), results, strict=True):
-            if model is not None:
-                models[job.name].append(model)
-            if scores is not None:
-                rows = slice(None) if job.fold is None else job.fold[1]
-                sums[job.name][rows] += scores
-                counts[job.name][rows] += 1
+    for job, (model, scores) in zip(jobs, progress(results, "Fitting", len(jobs)), strict=True):
+        if model is not None:
+            models[job.name].append(model)
+        if scores is not None:
+            rows = slice(None) if job.fold is None else job.fold[1]
+            sums[job.name][rows] += scores
+            counts[job.name][rows] += 1
 
     held_out = np.flatnonzero(np.all(list(counts.values()), axis=0))
     means = {name: sums.pop(name)[held_out] / counts[name][held_out, None] for name in members}
@@ -98,12 +92,6 @@ def _generator(name: str, seed: int) -> np.random.Generator:
 
 def _draw(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31))
-
-
-def _announced(bar: tqdm, name_of: Callable[[_Item], str]) -> Iterator[_Item]:
-    for item in bar:
-        bar.set_postfix_str(name_of(item))
-        yield item
 
 
 def _plan(

@@ -1,4 +1,4 @@
-"""Our own networks: one of all the rows and one for each fold, whose probabilities are averaged."""
+"""Our own networks: one of all the rows, and one for each fold."""
 
 from dataclasses import dataclass
 from typing import Any, Self
