@@ -86,6 +86,10 @@ class Design(Protocol[Raw, Inputs, Spec]):
 
     def suggest(self, spec: Spec, n_rows: int, optimizer: str | None) -> Suggestion: ...
 
+    def steady_batch_size(self, spec: Spec) -> int:
+        """The fewest rows that a step of a stream can rest on without a lower rate."""
+        return 32
+
     def adamw_eps(self, spec: Spec, lr: float) -> float | None:
         """None is torch's own."""
 

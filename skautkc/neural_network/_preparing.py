@@ -112,7 +112,8 @@ def prepare_partial_fit(
         cross_entropy_epochs=_STREAM_WARMUP_CALLS,
     )
     batch_size = min(resolve_settings(params, suggested).batch_size, len(positions))
-    suggested = replace(suggested, lr=before.rate(suggested.lr, batch_size))
+    lr = before.rate(suggested.lr, batch_size / design.steady_batch_size(spec))
+    suggested = replace(suggested, lr=lr)
     start = None
     if previous is not None:
         kind = optimizer_class(params.optimizer).__name__

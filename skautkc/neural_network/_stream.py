@@ -9,8 +9,7 @@ import numpy as np
 from skautkc._training.run_state import RunState
 from skautkc._training.tensors import Weights, to_arrays, to_tensors
 
-_FULL_BATCH = 256
-_YOUTH, _REFRESHED_AGE, _SETTLED_AGE = 2000, 4000, 100_000
+_YOUTH, _REFRESHED_AGE, _SETTLED_AGE = 1000, 20_000, 200_000
 
 
 @dataclass(frozen=True)
@@ -34,16 +33,16 @@ class Stream:
             self, age=_REFRESHED_AGE if self.age is None else min(self.age, _REFRESHED_AGE)
         )
 
-    def rate(self, lr: float, batch_size: int) -> float:
+    def rate(self, lr: float, batch_share: float) -> float:
         """The automatic rate of the next call, given that of a whole fit.
 
         It falls as rows arrive, as a schedule would, but never so far that learning ends. Adam's
-        steps are as long for one row as for many, so a small batch gets a lower rate too.
+        steps are as long for one row as for many, so a share of a batch gets a lower rate too.
         """
         if self.age is None:
             return lr
         settling = 1 + min(self.age, _SETTLED_AGE) / _YOUTH
-        return float(f"{lr * math.sqrt(min(1, batch_size / _FULL_BATCH) / settling):.2g}")
+        return float(f"{lr * math.sqrt(min(1, batch_share) / settling):.2g}")
 
     def take(self, weights: np.ndarray) -> tuple[Self, np.ndarray]:
         """Count these rows in, and make their weights relative to all rows so far.

@@ -72,7 +72,9 @@ def suggest_adamw_eps(spec: FeatureSpec) -> float | None:
     """With its usual eps, AdamW gives a rare column steps as long as a common one's."""
     if spec.layout is None or not spec.sparse_input:
         return None
-    return 1e-5 if _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns)) else 1e-4
+    return (
+        1e-5 if _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns)) else 1e-4
+    )
 
 
 def _is_wide(n_numbers: int, entries_per_row: float, n_sparse: int) -> bool:

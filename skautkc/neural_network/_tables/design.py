@@ -17,7 +17,7 @@ from skautkc._training.run_state import RunState
 from skautkc._training.sources import SourceFactory, feature_source
 from skautkc._training.tensors import weights_of
 from skautkc._validation import is_auto
-from skautkc.neural_network._design import Sample
+from skautkc.neural_network._design import Design, Sample
 from skautkc.neural_network._feature_spec import FeatureSpec
 from skautkc.neural_network._layers import SparseInputLinear
 from skautkc.neural_network._layout import Layout
@@ -29,7 +29,7 @@ from skautkc.neural_network._tables.reading import TableReader, features_of
 
 
 @dataclass(frozen=True)
-class TableDesign:
+class TableDesign(Design[RawRows | Table, Features, FeatureSpec]):
     network: NetworkParams
     columns: ColumnOptions
     text_device: str | None
@@ -115,6 +115,10 @@ class TableDesign:
 
     def suggest(self, spec: FeatureSpec, n_rows: int, optimizer: str | None) -> Suggestion:
         return defaults.suggest_training(n_rows, spec, optimizer)
+
+    def steady_batch_size(self, spec: FeatureSpec) -> int:
+        # A step of a linear model changes little but the scores of rows like its own.
+        return 1 if spec.hidden_layer_sizes == () else super().steady_batch_size(spec)
 
     def adamw_eps(self, spec: FeatureSpec, lr: float) -> float | None:
         return defaults.suggest_adamw_eps(spec)
