@@ -58,7 +58,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         Names of built-in members, and ``(name, classifier)`` pairs of your own. "auto" is those
         built-in members that suit the data:
 
-        - "network": the mean of an `AUTKCClassifier` of all the rows and those of three folds.
+        - "network": the mean of an `AUTKCClassifier` of all the rows and those of two folds.
         - "forest" and "extra_trees": trees with the best splits and large leaves, and trees with
           random splits that are grown to the end.
         - "kernel": kernel ridge regression.

@@ -17,7 +17,7 @@ from skautkc.ensemble._folds import Fold, Folds
 from skautkc.ensemble._member import Device, Member, Model, ShortcutMember, Task
 
 # More models would slow predictions for little gain, and one of few rows would spoil the mean.
-_MAX_KEPT_FOLDS = 3
+_MAX_KEPT_FOLDS = 2
 _MIN_KEPT_SHARE = 0.65
 
 
@@ -102,7 +102,8 @@ def _plan(
         return
     if not has_whole:
         yield _Job(name, member, _draw(rng), None)
-    for number, fold in enumerate(folds.splits):
+    # The last folds are the ones to keep, since a split by time gives those the most rows.
+    for number, fold in enumerate(reversed(folds.splits)):
         is_worth_keeping = len(fold[0]) >= _MIN_KEPT_SHARE * len(task) and number < _MAX_KEPT_FOLDS
         yield _Job(name, member, _draw(rng), fold, member.averages_folds and is_worth_keeping)
 
