@@ -9,7 +9,7 @@ left-out row's class better than wider ones.
 import numpy as np
 
 _BINS_PER_UNIT = 2.0 ** np.arange(-1, 8)
-_COARSEST_WAVE = 2.0
+_COARSEST_WAVE = 8.0  # a network learns coarser detail by itself, and better
 _FREQUENCIES_PER_WIDTH = (1.0, 1.5)
 _MIN_GAIN = 0.002
 _MIN_STANDARD_ERRORS = 3.0
