@@ -124,3 +124,9 @@ def seeded_global_generator(seed: int, device: torch.device) -> Iterator[None]:
     with borrowed_global_generator(device):
         seed_global_generator(seed, device)
         yield
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """What torch has cached from the previous candidate of a search is free too."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

@@ -49,7 +49,8 @@ class Net(ClassifierMixin, NeuralNet):
     """A skorch net that follows a `Plan`. Its classes are the indices 0 to C - 1.
 
     Each epoch's randomness is a function of the seed and the epoch's number alone, so a run can
-    resume from any epoch with no random state stored.
+    resume from any epoch with no random state stored. The module may hold several runs: see
+    `stacking`.
     """
 
     def __init__(
@@ -128,7 +129,7 @@ class Net(ClassifierMixin, NeuralNet):
             self.criterion_.reduction = "none"  # torch's way to ask for a loss for each row
         # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
         forward = torch.compile(self.module_) if plan.compile else self.module_
-        watch = CollapseWatch()
+        watch, n_epochs = CollapseWatch(), plan.pauses_after or plan.n_epochs
         if self.scaler_.is_enabled():
             _start_momentum(self.optimizer_)
         with (
@@ -138,7 +139,7 @@ class Net(ClassifierMixin, NeuralNet):
             self._seed_epoch(-1)
             self.notify("on_train_begin", X=train.source.X, y=train.codes)
             with suppress(StopTraining):
-                while len(self.history) < plan.n_epochs and not self._is_out_of_patience():
+                while len(self.history) < n_epochs and not self._is_out_of_patience():
                     shuffle, generator = self._seed_epoch(len(self.history))
                     try:
                         self.notify("on_epoch_begin", **epoch_data)
@@ -152,13 +153,13 @@ class Net(ClassifierMixin, NeuralNet):
                         raise
                     self._keep_if_best()
                     self.notify("on_epoch_end", **epoch_data)
-            if not plan.is_trial:
-                self._check_weights()
+            if not plan.may_diverge:
+                self.check_weights()
             self.notify("on_train_end", X=train.source.X, y=train.codes)
         if self.best_weights_ is not None:
             self.module_.load_state_dict(self.best_weights_)
             self.best_weights_ = None
-        elif not plan.is_trial:
+        elif not plan.may_diverge:
             watch.warn(self.lr)
         self._lend_generator(None)
         self.module_.eval().zero_grad()
@@ -172,16 +173,16 @@ class Net(ClassifierMixin, NeuralNet):
         weights: Tensor | None = None,
     ) -> Tensor:
         criterion = self.plan.warmup_criterion if self._in_warmup() else self.criterion_
-        losses = criterion(y_pred.float(), y_true)
+        losses, is_stacked = criterion(y_pred.float(), y_true), y_pred.ndim == 3
         if weights is None:
-            return losses.mean() if losses.ndim else losses
-        if losses.shape != weights.shape:
+            return losses.mean(-1) if is_stacked else losses.mean() if losses.ndim else losses
+        if losses.shape[is_stacked:] != weights.shape:
             raise ValueError(
                 "sample_weight and class_weight need a loss for each row, but "
                 f"{type(criterion).__name__} returned shape {tuple(losses.shape)}. Make it return "
                 "shape (n_rows,), always or when its `reduction` attribute is 'none'."
             )
-        return (losses * weights).mean()
+        return (losses * weights).mean(-1)
 
     def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
         if isinstance(X, Rows):
@@ -262,7 +263,7 @@ class Net(ClassifierMixin, NeuralNet):
         epoch, sizes = len(self.history) - 1, batch_sizes(len(train), self.batch_size)
         _set_training_mode(self.module_)
         self.criterion_.train()
-        losses, peak_lr = [], 0.0
+        losses, rates = [], []
         last: deque[tuple[Tensor, Tensor]] = deque(maxlen=watch.n_watched_batches(self.batch_size))
         batches = train.batches(self.batch_size, self.device, shuffle)
         try:
@@ -278,7 +279,7 @@ class Net(ClassifierMixin, NeuralNet):
                 # An odd last batch is not worth compiling for.
                 network = forward if sizes[step] == sizes[0] else self.module_
                 loss, scores = self._step(network, inputs, codes, weights, report)
-                peak_lr = max(peak_lr, groups[0]["lr"])
+                rates.append(groups[0]["lr"])
                 losses.append(loss)
                 last.append((scores, codes))
                 if self.after_step is not None:
@@ -287,25 +288,26 @@ class Net(ClassifierMixin, NeuralNet):
                     self._report_batch("train", (inputs, codes), loss, scores)
         except StopTraining:
             if losses:
-                self._record_training(losses, sizes[: len(losses)], peak_lr, report)
+                self._record_training(losses, sizes[: len(losses)], rates, report)
             raise
-        watch.note_epoch(last)
-        self._record_training(losses, sizes, peak_lr, report)
+        if not plan.may_diverge:
+            watch.note_epoch(last)
+        self._record_training(losses, sizes, rates, report)
 
     def _record_training(
-        self, losses: list[Tensor], sizes: list[int], peak_lr: float, reported: bool
+        self, losses: list[Tensor], sizes: list[int], rates: list[float], reported: bool
     ) -> None:
-        # The epoch's only wait for the device.
-        mean_loss = float(np.average(torch.stack(losses).tolist(), weights=sizes))
+        # The epoch's only wait for the device. Stacked runs record a list of numbers.
+        mean_loss = np.average(torch.stack(losses).tolist(), axis=0, weights=sizes).tolist()
         if not reported:  # skorch's own readers of the history expect a batch in every epoch
             self.history.new_batch()
             self.history.record_batch("train_loss", mean_loss)
             self.history.record_batch("train_batch_size", sum(sizes))
-        self.history.record("lr", float(peak_lr))
+        self.history.record("lr", np.max(np.array(rates, dtype=float), axis=0).tolist())
         self.history.record("train_loss", mean_loss)
         self.history.record("train_batch_count", len(sizes))
-        if not (np.isfinite(mean_loss) or self.plan.is_trial):
-            raise self._divergence_error(f"the loss was {mean_loss}")
+        if not (self.plan.may_diverge or np.isfinite(mean_loss)):
+            raise divergence_error(len(self.history), f"the loss was {mean_loss}", self.lr)
 
     def _step(
         self,
@@ -325,7 +327,7 @@ class Net(ClassifierMixin, NeuralNet):
             with autocast(self.device, self.plan.precision):
                 scores = forward(inputs)
             loss = self.get_loss(scores, codes, inputs, training=True, weights=weights)
-            scaler.scale(loss).backward()
+            scaler.scale(loss.sum() if loss.ndim else loss).backward()
             if report:
                 scaler.unscale_(optimizer)
                 self.notify(
@@ -369,16 +371,17 @@ class Net(ClassifierMixin, NeuralNet):
         self.history.record("valid_loss", float(mean_loss))
         self.history.record("valid_batch_count", len(sizes))
 
-    def _check_weights(self) -> None:
+    def check_weights(self) -> None:
         """The last step has no loss after it that would show its damage."""
         if not all(parameter.isfinite().all() for parameter in self.module_.parameters()):
-            raise self._divergence_error("the weights became NaN or infinite")
+            raise divergence_error(len(self.history), "the weights became NaN or infinite", self.lr)
 
-    def _divergence_error(self, symptom: str) -> ValueError:
-        return ValueError(
-            f"Training diverged: in epoch {len(self.history)}, {symptom}. Lower lr (now "
-            f"{self.lr:g}) or weight_decay, or bring the features to a common scale."
-        )
+
+def divergence_error(epoch: int, symptom: str, lr: float) -> ValueError:
+    return ValueError(
+        f"Training diverged: in epoch {epoch}, {symptom}. Lower lr (now {lr:g}) or weight_decay, "
+        "or bring the features to a common scale."
+    )
 
 
 def _start_momentum(optimizer: torch.optim.Optimizer) -> None:

@@ -35,5 +35,11 @@ class Plan:
     augment: Augment | None = None
     patience: int | None = None
     """Stop after this many epochs without a better validation AUTKC, and restore the best."""
-    is_trial: bool = False
-    """The weights will be thrown away, so a run that diverges or collapses is no error."""
+    may_diverge: bool = False
+    """The caller judges the run, so one that diverges or collapses goes on quietly."""
+    pauses_after: int | None = None
+    """End after this epoch, for other runs to go on from."""
+
+    def criterion_in(self, epoch: int) -> nn.Module:
+        """Epochs count from 0."""
+        return self.warmup_criterion if epoch < self.n_warmup_epochs else self.criterion

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from skautkc._validation import check_choice, check_count, check_number
 
-# Takes the epoch (from 0) and the share of it that is done.
-Schedule = Callable[[int, float], float]
+# Takes the epoch (from 0) and the share of it that is done. Stacked runs have a factor each.
+Schedule = Callable[[int, float], float | np.ndarray]
 
 
 @dataclass(frozen=True)

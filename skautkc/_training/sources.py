@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from skautkc._devices import has_float64, send
+from skautkc._devices import free_gpu_bytes, has_float64, send
 
 # The rest of a GPU's free memory is for the model, its optimizer and its activations.
 _RESIDENT_SHARE = 0.5
@@ -92,12 +92,8 @@ class ResidentSource(DenseSource):
 
     @staticmethod
     def fits(X: np.ndarray, device: torch.device, dtype: np.dtype) -> bool:
-        if device.type != "cuda":
-            return False
-        # What torch cached from the previous candidate of a search is free too.
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
-        return X.size * dtype.itemsize <= _RESIDENT_SHARE * free
+        size = X.size * dtype.itemsize
+        return device.type == "cuda" and size <= _RESIDENT_SHARE * free_gpu_bytes(device)
 
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Tensor]:
         for batch in send(torch.from_numpy(rows), self.device).split(list(sizes)):

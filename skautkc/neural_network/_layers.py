@@ -72,9 +72,11 @@ class Dropout(nn.Module):
         return self._drop(inputs)
 
     def _drop(self, values: Tensor) -> Tensor:
-        draws = uniform_like(values)
+        return values * self._mask(values)
+
+    def _mask(self, values: Tensor) -> Tensor:
         # On a CPU, several times faster than bernoulli_.
-        return values * draws.ge_(self.p).div_(1 - self.p).to(values.dtype)
+        return uniform_like(values).ge_(self.p).div_(1 - self.p).to(values.dtype)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"

@@ -7,6 +7,7 @@ few, which does what a cosine's end would. One run thus shows how runs of every 
 
 import math
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ from skautkc.neural_network._starting_module import starting_module
 _HELD_OUT_SHARE = 0.15
 _MIN_HELD_OUT, _MAX_HELD_OUT = 50, 5000
 _MAX_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 6000, 20, 100
-_MIN_GAIN = 0.001  # of log-loss
+_MIN_GAIN, _AS_GOOD = 0.001, 0.004  # in log-loss
 # A ranking goes on improving for a while after the log-loss has stopped.
 _LENGTH_PER_BEST_EPOCH = 1.3
 _SHORTEST = 4
@@ -42,13 +43,20 @@ def needs_pilot(job: Job[Raw, Inputs, Spec]) -> bool:
 
 def choose_length(job: Job[Raw, Inputs, Spec]) -> int:
     plan = plan_pilot(job)
-    rows, held_out = split_for_pilot(job, plan)
+    rows, held_out = split_for_pilot(job, replace(job, valid=None).rows(plan.device)[0])
     watch = LengthWatch(held_out, n_runs=1)
     progress = [Progress(len(rows), "Choosing max_epochs")] if job.params.verbose else []
     module = starting_module(job, plan, rows)
     make_source = job.design.source_factory(job.spec, plan.device, reused=False)
     train(module, plan, rows, None, None, make_source=make_source, callbacks=[watch, *progress])
-    return watch.lengths(job)[0]
+    return length_for(job, watch.best_epochs[0])
+
+
+def length_for(job: Job[Raw, Inputs, Spec], best_epoch: int) -> int:
+    """A user's count of warm-up epochs is left room for the loss that follows it."""
+    warmup = job.params.cross_entropy_epochs
+    room = math.ceil(int(warmup) / 0.7) if isinstance(warmup, Integral) else 0
+    return max(_SHORTEST, room, round(_LENGTH_PER_BEST_EPOCH * best_epoch))
 
 
 def plan_pilot(job: Job[Raw, Inputs, Spec]) -> Plan:
@@ -60,12 +68,11 @@ def plan_pilot(job: Job[Raw, Inputs, Spec]) -> Plan:
         n_warmup_epochs=n_epochs,
         schedule=_half_rate,
         compile=False,
-        is_trial=True,
+        may_diverge=True,
     )
 
 
-def split_for_pilot(job: Job[Raw, Inputs, Spec], plan: Plan) -> tuple[Rows, Rows]:
-    rows, _ = replace(job, valid=None).rows(plan.device)
+def split_for_pilot(job: Job[Raw, Inputs, Spec], rows: Rows) -> tuple[Rows, Rows]:
     fraction = _count_held_out(job) / len(rows)
     kept, held_out = hold_out(rows.positions, rows.codes, fraction, job.seed)
     return replace(rows, positions=kept), replace(rows, positions=held_out)
@@ -86,14 +93,20 @@ def _count_held_out(job: Job[Raw, Inputs, Spec]) -> int:
 class _Curve:
     """The held-out loss of one run."""
 
-    best_loss: float = math.inf
+    lowest: float = math.inf
+    lowest_at: int = 0
     best_epoch: int = 0
+    """The last that was about as good as any. On a level loss, longer runs rank better."""
     is_over: bool = False
 
     def note(self, epoch: int, loss: float) -> None:
-        if not self.is_over and loss < self.best_loss - _MIN_GAIN:
-            self.best_loss, self.best_epoch = loss, epoch
-        self.is_over |= epoch >= 1.25 * self.best_epoch + 4 or math.isnan(loss)
+        if self.is_over:
+            return
+        if loss < self.lowest - _MIN_GAIN:
+            self.lowest, self.lowest_at = loss, epoch
+        if loss < self.lowest + _AS_GOOD:
+            self.best_epoch = epoch
+        self.is_over = epoch >= 1.25 * self.lowest_at + 4 or math.isnan(loss)
 
 
 class LengthWatch(Callback):
@@ -107,11 +120,9 @@ class LengthWatch(Callback):
         self._curves = [_Curve() for _ in range(n_runs)]
         self._average: dict[str, Tensor] = {}
 
-    def lengths(self, job: Job[Raw, Inputs, Spec]) -> list[int]:
-        """A user's count of warm-up epochs is left room for the loss that follows it."""
-        warmup = job.params.cross_entropy_epochs
-        shortest = max(_SHORTEST, math.ceil(warmup / 0.7) if isinstance(warmup, int) else 0)
-        return [max(shortest, round(_LENGTH_PER_BEST_EPOCH * c.best_epoch)) for c in self._curves]
+    @property
+    def best_epochs(self) -> list[int]:
+        return [curve.best_epoch for curve in self._curves]
 
     @torch.no_grad()
     def on_epoch_end(self, net: Net, **kwargs: object) -> None:

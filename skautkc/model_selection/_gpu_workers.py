@@ -16,8 +16,6 @@ from joblib.externals.loky import get_reusable_executor
 
 from skautkc._validation import check_count
 
-__all__ = ["gpu_workers"]
-
 # In a worker, its slot's lock. The system frees it when the process ends, however that happens.
 _held_locks: list[filelock.BaseFileLock] = []
 

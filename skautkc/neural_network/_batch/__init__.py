@@ -1,0 +1,1 @@
+"""Trains the candidates of a search together."""
