@@ -11,6 +11,7 @@ import argparse
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,15 +19,16 @@ import joblib
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.model_selection import ShuffleSplit
 
 from benchmarks.suite import read_set, text_columns
 from benchmarks.timing import print_hardware
 from skautkc import AUTKCClassifier, make_autkc_scorer
 from skautkc.metrics import true_label_rank
+from skautkc.model_selection import BatchedGridSearchCV
 
-K, N_SEEDS, WRONG_SHARE = 5, 3, 0.3
+K, N_SEEDS, N_BLOCKS, WRONG_SHARE = 5, 3, 100, 0.3
+BLOCKS = [f"block_{number}" for number in range(N_BLOCKS)]
 BATCH_SIZE, N_STEPS, MAX_EPOCHS, FEW_ROWS = 256, 400, 80, 1000
 
 
@@ -47,8 +49,8 @@ class Result(NamedTuple):
     validation: float
     lr: float
     weight_decay: float
-    credits: np.ndarray
-    """Each test row's AUTKC, of shape (n_seeds, n_rows)."""
+    test: np.ndarray
+    """The AUTKC of each block of test rows, of shape (n_seeds, n_blocks)."""
 
 
 BASELINE, CHOSEN = "cross-entropy", "the best on validation"
@@ -75,38 +77,60 @@ def with_wrong_labels(y: np.ndarray, share: float, seed: int) -> np.ndarray:
     return np.where(rng.random(len(y)) < share, rng.choice(np.unique(y), len(y)), y)
 
 
-def measure(train: pd.DataFrame, test: pd.DataFrame, setting: Setting, method: Method) -> Result:
-    X, X_test = train.drop(columns="label"), test.drop(columns="label")
-    y = train["label"].to_numpy(str)
-    labels = [with_wrong_labels(y, setting.wrong_share, seed) for seed in range(N_SEEDS)]
-    model = AUTKCClassifier(
+def score_blocks(model: AUTKCClassifier, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
+    """A search keeps only numbers, so the intervals come from the scores of blocks of rows."""
+    ranks = true_label_rank(y, model.decision_function(X), labels=model.classes_)
+    credits = np.maximum(K + 1 - ranks, 0) / K
+    blocks = np.random.default_rng(0).permutation(len(y)) % N_BLOCKS
+    return dict(zip(BLOCKS, np.bincount(blocks, credits) * N_BLOCKS / len(y), strict=True))
+
+
+def measure(train: pd.DataFrame, test: pd.DataFrame, setting: Setting) -> dict[str, Result]:
+    n_rows, X = len(train), pd.concat([train, test], ignore_index=True)
+    y = X.pop("label").to_numpy(str)
+    labels = [with_wrong_labels(y[:n_rows], setting.wrong_share, s) for s in range(N_SEEDS)]
+    make_model = partial(
+        AUTKCClassifier,
         hidden_layer_sizes=setting.hidden_layer_sizes,
         dropout=0.0,
         label_smoothing=0.0,
         batch_size=BATCH_SIZE,
-        max_epochs=min(MAX_EPOCHS, math.ceil(N_STEPS * BATCH_SIZE / len(X))),
+        max_epochs=min(MAX_EPOCHS, math.ceil(N_STEPS * BATCH_SIZE / n_rows)),
         k=K,
-        random_state=0,
-        **method._asdict(),
     )
-    search = GridSearchCV(
-        model,
-        {"lr": setting.rates, "weight_decay": setting.decays},
+    pairs = {"lr": setting.rates, "weight_decay": setting.decays}
+    tuning = BatchedGridSearchCV(
+        make_model(random_state=0),
+        [as_grid(method._asdict()) | pairs for method in METHODS.values()],
         scoring=make_autkc_scorer(K),
-        cv=ShuffleSplit(3 if len(X) < FEW_ROWS else 1, test_size=0.2, random_state=0),
+        cv=ShuffleSplit(3 if n_rows < FEW_ROWS else 1, test_size=0.2, random_state=0),
         refit=False,
-    ).fit(X, labels[0])
-    ranks = []
-    for seed, y in enumerate(labels):
-        fitted = clone(model).set_params(**search.best_params_, random_state=seed).fit(X, y)
-        scores = fitted.decision_function(X_test)
-        ranks.append(true_label_rank(test["label"], scores, labels=fitted.classes_))
-    credits = np.maximum(K + 1 - np.array(ranks), 0) / K
-    return Result(search.best_score_, credits=credits, **search.best_params_)
+    ).fit(X[:n_rows], labels[0])
+    validation = tuning.cv_results_["mean_test_score"].reshape(len(METHODS), -1)
+    best = np.nanargmax(validation, axis=1) + np.arange(len(METHODS)) * validation.shape[1]
+    winners = [tuning.cv_results_["params"][place] for place in best]
+    scores = []
+    for seed, y_train in enumerate(labels):
+        # Not to choose anything, but to train the winners together.
+        testing = BatchedGridSearchCV(
+            make_model(random_state=seed),
+            list(map(as_grid, winners)),
+            scoring=score_blocks,
+            cv=[np.split(np.arange(len(X)), [n_rows])],
+            refit=False,
+            error_score="raise",
+        ).fit(X, np.r_[y_train, y[n_rows:]])
+        scores.append([testing.cv_results_[f"mean_test_{block}"] for block in BLOCKS])
+    by_method = zip(METHODS, validation.flat[best], winners, np.moveaxis(scores, 2, 0), strict=True)
+    return {name: Result(v, p["lr"], p["weight_decay"], test) for name, v, p, test in by_method}
+
+
+def as_grid(params: dict[str, object]) -> dict[str, list[object]]:
+    return {name: [value] for name, value in params.items()}
 
 
 def mean_gain(gains: Sequence[np.ndarray]) -> tuple[float, float]:
-    """The mean over sets of paired gains (n_seeds, n_rows), and half its 95% interval.
+    """The mean over sets of paired gains (n_seeds, n_blocks), and half its 95% interval.
 
     The interval allows for the test rows and for the seeds, but not for the choice of sets.
     """
@@ -122,10 +146,10 @@ def gain_table(results: dict[str, dict[str, Result]]) -> pd.DataFrame:
     for name, by_method in results.items():
         others = {method: result for method, result in by_method.items() if method != BASELINE}
         others[CHOSEN] = max(others.values(), key=lambda result: result.validation)
-        gains[name] = {m: r.credits - by_method[BASELINE].credits for m, r in others.items()}
+        gains[name] = {m: r.test - by_method[BASELINE].test for m, r in others.items()}
     rows = {}
     for row, names in ({name: [name] for name in results} | {"mean": list(results)}).items():
-        baseline = np.mean([results[name][BASELINE].credits.mean() for name in names])
+        baseline = np.mean([results[name][BASELINE].test.mean() for name in names])
         rows[row] = {BASELINE: f"{100 * baseline:.2f}"}
         for method in gains[names[0]]:
             gain, half_width = mean_gain([gains[name][method] for name in names])
@@ -135,12 +159,12 @@ def gain_table(results: dict[str, dict[str, Result]]) -> pd.DataFrame:
 
 def run(tables: dict[str, Sequence[pd.DataFrame]], setting: Setting, out: Path) -> pd.DataFrame:
     cached = joblib.Memory(out, verbose=0).cache(measure)
-    results: dict[str, dict[str, Result]] = {name: {} for name in tables}
+    results = {}
     for name, (train, test) in tables.items():
-        for title, method in METHODS.items():
-            result = results[name][title] = cached(train, test, setting, method)
+        results[name] = cached(train, test, setting)
+        for method, result in results[name].items():
             print(
-                f"{name}, {title}: validation {100 * result.validation:.2f} at lr {result.lr} and "
+                f"{name}, {method}: validation {100 * result.validation:.2f} at lr {result.lr} and "
                 f"weight decay {result.weight_decay}",
                 flush=True,
             )
