@@ -20,9 +20,10 @@ from skautkc._devices import resolve_precision
 from skautkc._training.net import Net
 from skautkc._training.sources import ResidentSource
 from skautkc.losses import LOSS_NAMES
-from skautkc.model_selection import gpu_workers
+from skautkc.model_selection import BatchedGridSearchCV, gpu_workers
 from skautkc.persistence import load_model, save_model
 from tests.networks import tiny_backbone
+from tests.tickets import tickets
 
 pytestmark = pytest.mark.gpu
 SCORER = make_autkc_scorer(k=3)
@@ -156,6 +157,40 @@ def test_a_stock_search_over_k_lr_and_weight_decay(blobs):
     assert search.best_params_["lr"] == 0.05
     scores = [fitted.cv_results_["mean_test_score"] for fitted in (search, on_cpu)]
     np.testing.assert_allclose(*scores, atol=0.02)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_frame_trains_and_predicts_on_the_gpu(precision):
+    X, y = tickets(120)
+    model = small(max_epochs=4, lr=0.05, precision=precision).fit(X, y).partial_fit(X, y)
+    assert model.module_.hidden0.dense_weight.is_cuda
+    scores = model.add_classes(["other"]).decision_function(X)
+    assert model.score(X, y) > 0.6
+    np.testing.assert_allclose(model.set_params(device="cpu").decision_function(X), scores, 0, 0.1)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_batched_search_never_waits_inside_an_epoch(monkeypatch, optimizer):
+    X, y = tickets(120)
+    model = small(max_epochs=2, batch_size=20, dropout=0, input_dropout=0, optimizer=optimizer)
+    grid, split = {"k": [1, 3], "lr": [1e-3, 0.05]}, [(np.arange(80), np.arange(80, 120))]
+    search = BatchedGridSearchCV(model, grid, scoring=SCORER, cv=split, refit=False)
+    on_cpu = clone(search).set_params(estimator__device="cpu").fit(X, y)
+    counts, step = [], Net._step
+    with waits() as count:
+        monkeypatch.setattr(Net, "_step", lambda *args: counts.append(count()) or step(*args))
+        search.fit(X, y)
+    assert len(counts) == 8  # two epochs of four steps, for all candidates
+    assert not np.diff(np.reshape(counts, (2, 4))).any()
+    scores = [fitted.cv_results_["mean_test_score"] for fitted in (search, on_cpu)]
+    np.testing.assert_allclose(*scores, atol=0.03)
+
+
+def test_a_batch_is_cut_to_fit_the_free_memory(blobs, epochs):
+    search = BatchedGridSearchCV(small(max_epochs=1), {"lr": [0.01, 0.02, 0.03]}, cv=2, refit=False)
+    with mock.patch("skautkc.neural_network._batch.capacity.free_gpu_bytes", return_value=1000):
+        search.fit(*blobs)
+    assert epochs == [1] * 6
 
 
 def test_a_fit_inside_a_device_context_gives_the_same_model(blobs):

@@ -1,9 +1,10 @@
-"""Notices a run that ends far worse than it has been, though its loss stays finite."""
+"""Notices a run that diverges, or that ends far worse than it has been."""
 
+import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skautkc._warn import warn_user
 
@@ -11,6 +12,24 @@ from skautkc._warn import warn_user
 _ROWS = 128
 _K = 5
 _FAR_WORSE = 0.2
+
+
+def check_loss(loss: float, epoch: int, lr: float) -> None:
+    if not math.isfinite(loss):
+        raise _divergence_error(epoch, f"the loss was {loss}", lr)
+
+
+def check_weights(module: nn.Module, epoch: int, lr: float) -> None:
+    """The last step has no loss after it that would show its damage."""
+    if not all(parameter.isfinite().all() for parameter in module.parameters()):
+        raise _divergence_error(epoch, "the weights became NaN or infinite", lr)
+
+
+def _divergence_error(epoch: int, symptom: str, lr: float) -> ValueError:
+    return ValueError(
+        f"Training diverged: in epoch {epoch}, {symptom}. Lower lr (now {lr:g}) or weight_decay, "
+        "or bring the features to a common scale."
+    )
 
 
 def true_ranks(scores: Tensor, true: Tensor) -> Tensor:

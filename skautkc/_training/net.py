@@ -21,7 +21,7 @@ from skautkc._devices import (
     fit_to_device,
     seed_global_generator,
 )
-from skautkc._training.collapse import CollapseWatch, true_ranks
+from skautkc._training.collapse import CollapseWatch, check_loss, check_weights, true_ranks
 from skautkc._training.early_stopping import best_epoch
 from skautkc._training.noise import drawing_from
 from skautkc._training.plan import Plan
@@ -154,7 +154,7 @@ class Net(ClassifierMixin, NeuralNet):
                     self._keep_if_best()
                     self.notify("on_epoch_end", **epoch_data)
             if not plan.may_diverge:
-                self.check_weights()
+                check_weights(self.module_, len(self.history), self.lr)
             self.notify("on_train_end", X=train.source.X, y=train.codes)
         if self.best_weights_ is not None:
             self.module_.load_state_dict(self.best_weights_)
@@ -306,8 +306,8 @@ class Net(ClassifierMixin, NeuralNet):
         self.history.record("lr", np.max(np.array(rates, dtype=float), axis=0).tolist())
         self.history.record("train_loss", mean_loss)
         self.history.record("train_batch_count", len(sizes))
-        if not (self.plan.may_diverge or np.isfinite(mean_loss)):
-            raise divergence_error(len(self.history), f"the loss was {mean_loss}", self.lr)
+        if not self.plan.may_diverge:
+            check_loss(mean_loss, len(self.history), self.lr)
 
     def _step(
         self,
@@ -370,18 +370,6 @@ class Net(ClassifierMixin, NeuralNet):
         self.history.record("valid_autkc", float(np.average(credit, weights=row_weights)))
         self.history.record("valid_loss", float(mean_loss))
         self.history.record("valid_batch_count", len(sizes))
-
-    def check_weights(self) -> None:
-        """The last step has no loss after it that would show its damage."""
-        if not all(parameter.isfinite().all() for parameter in self.module_.parameters()):
-            raise divergence_error(len(self.history), "the weights became NaN or infinite", self.lr)
-
-
-def divergence_error(epoch: int, symptom: str, lr: float) -> ValueError:
-    return ValueError(
-        f"Training diverged: in epoch {epoch}, {symptom}. Lower lr (now {lr:g}) or weight_decay, "
-        "or bring the features to a common scale."
-    )
 
 
 def _start_momentum(optimizer: torch.optim.Optimizer) -> None:

@@ -53,7 +53,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
     _architecture: NetworkSpec
     _hold_out_seed: int | None
     _stream: Stream | None
-    _net: Net
+    _net: Net | None
 
     def fit(
         self,
@@ -141,7 +141,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         if model is not None and len(classes) > len(model.classes):
             with plain_torch_modes():
                 self._adopt_model(widen(model, classes))
-            self.__dict__.pop("_net", None)
+            self._net = None
         return self
 
     def decision_function(self, X: object) -> np.ndarray:
@@ -191,10 +191,11 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         check_is_fitted(self)
         device = resolve_device(self.device)
         with plain_torch_modes():
-            if "_net" not in vars(self) or self._net.device != device:
-                self._net = self._rebuild_net()
+            net = vars(self).get("_net")
+            if net is None or net.device != device:
+                self._net = net = self._rebuild_net()
             self.module_.to(device)  # a prediction may have moved it since
-        return self._net
+        return net
 
     def _design(self) -> Design:
         """That of the fitted model, if there is one."""
@@ -277,7 +278,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         )
         self.__dict__.update({f"{name}_": value for name, value in settings.to_state().items()})
         self.k_ = settings.k and min(settings.k, len(model.classes) - 1)
-        options = outcome.net.plan.make_optimizer.keywords
+        options = outcome.plan.make_optimizer.keywords
         self.optimizer_params_ = {n: v for n, v in options.items() if not hasattr(settings, n)}
 
     def _rebuild_net(self) -> Net:

@@ -32,9 +32,10 @@ _BLANK_EPOCH: HistoryRow = {
 class Outcome(Generic[Inputs, Spec]):
     model: Model[Inputs, Spec]
     settings: Settings
-    net: Net
+    plan: Plan
     n_epochs: int
     best_epoch: int | None
+    net: Net | None = None
 
 
 def plan_job(job: Job[Raw, Inputs, Spec]) -> Plan:
@@ -74,26 +75,28 @@ def run_job(
         callbacks=_make_callbacks(job, plan, module),
         checkpoint=checkpoint,
     )
-    return gather_outcome(job, end, net)
+    return replace(gather_outcome(job, plan, net.module_, end), net=net)
 
 
-def gather_outcome(job: Job[Raw, Inputs, Spec], end: RunState, net: Net) -> Outcome[Inputs, Spec]:
+def gather_outcome(
+    job: Job[Raw, Inputs, Spec], plan: Plan, module: nn.Module, end: RunState
+) -> Outcome[Inputs, Spec]:
     before = len(job.earlier_epochs)
     epochs = [_BLANK_EPOCH | row | {"epoch": n} for n, row in enumerate(end.history, before + 1)]
-    best = None if net.plan.patience is None else best_epoch(end.history)
+    best = None if plan.patience is None else best_epoch(end.history)
     model = Model(
         reader=job.reader,
         classes=job.classes,
         spec=job.spec,
-        module=net.module_.eval(),
+        module=module.eval(),
         history=[*job.earlier_epochs, *epochs],
         hold_out_seed=job.hold_out_seed,
-        stream=job.stream and job.stream.after(end, type(net.optimizer_).__name__),
+        stream=job.stream and job.stream.after(end, plan.make_optimizer.func.__name__),
     )
     return Outcome(
         model=model,
         settings=job.settings,
-        net=net,
+        plan=plan,
         n_epochs=len(epochs),
         best_epoch=best and before + best,
     )

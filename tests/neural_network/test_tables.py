@@ -232,6 +232,6 @@ def test_only_a_number_with_fine_detail_gets_waves():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 40, (1500, 2))
     y = X[:, 1].astype(int) % 4  # a timetable
-    model = AUTKCClassifier(max_epochs=5, random_state=0).fit(X[:1200], y[:1200])
+    model = AUTKCClassifier(max_epochs=12, random_state=0).fit(X[:1200], y[:1200])
     assert set(model.module_.waves.columns.tolist()) == {1}
     assert model.score(X[1200:], y[1200:]) > 0.7

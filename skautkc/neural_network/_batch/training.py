@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
-import numpy as np
 from torch import nn
 
-from skautkc._training.net import NamedCallback, Net, divergence_error
+from skautkc._training.collapse import check_loss, check_weights
+from skautkc._training.net import NamedCallback
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows
 from skautkc._training.run_state import RunState
@@ -120,16 +120,15 @@ class _Trainer:
 
     def outcome(self, job: Job, plan: Plan, end: RunState) -> Outcome | ValueError:
         warn_if_all_warmup(job.settings)
-        for epoch, row in enumerate(end.history, 1):
-            if not np.isfinite(loss := float(row["train_loss"] or 0)):
-                return divergence_error(epoch, f"the loss was {loss}", job.settings.lr)
-        net = Net(copy.deepcopy(self.network), plan, self.make_source, []).initialize()
-        net.restore(RunState(end.weights, end.history))
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(end.weights)
         try:
-            net.check_weights()
+            for epoch, row in enumerate(end.history, 1):
+                check_loss(float(row["train_loss"] or 0), epoch, job.settings.lr)
+            check_weights(network, len(end.history), job.settings.lr)
         except ValueError as error:
             return error
-        return gather_outcome(job, end, net)
+        return gather_outcome(job, plan, network, end)
 
     def _start(self) -> RunState:
         return RunState(weights_of(self.network))
