@@ -1,6 +1,7 @@
 """`fit` of a linear model, against a bare torch loop, stock skorch and logistic regression."""
 
 import argparse
+import time
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def dense(n_features, n_classes):
         "skautkc, standardising": partial(rivals.skautkc, *job, standardize=True),
         "stock skorch": partial(rivals.stock_skorch, *job),
     }
-    times = best_times(runs)
+    times = best_times(runs, clock=time.process_time)
     print(f"\n50,000 x {n_features}, {n_classes} classes, 5 epochs in batches of 128")
     for name, took in times.items():
         print(f"{name:24} {took:6.2f} s {took / times['bare loop']:6.2f} x the bare loop")
@@ -37,7 +38,9 @@ def banking77(folder):
         "LogisticRegression(C=30)": LogisticRegression(C=30, max_iter=200),
         "skautkc, linear": AUTKCClassifier(hidden_layer_sizes=(), device="cpu", random_state=0),
     }
-    times = best_times({n: partial(m.fit, *data[:2]) for n, m in models.items()}, repeats=3)
+    times = best_times(
+        {n: partial(m.fit, *data[:2]) for n, m in models.items()}, 3, time.process_time
+    )
     print("\nBANKING77 TF-IDF")
     for name, model in models.items():
         score, share = (

@@ -1,4 +1,4 @@
-"""Time and peak memory at ten times the rows and the classes, and on very large inputs."""
+"""Time and peak memory at ten times the rows, categories and classes, and on very large inputs."""
 
 import tempfile
 import threading
@@ -8,6 +8,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import torch
 from scipy import sparse
@@ -23,7 +24,7 @@ def own_memory():
 
 
 def measure(work):
-    """Seconds, and the highest memory of the process and its rise, in MB."""
+    """CPU seconds, and the highest memory of the process and its rise, in MB."""
     before = peak = own_memory()
     done = threading.Event()
 
@@ -33,12 +34,12 @@ def measure(work):
             peak = max(peak, own_memory())
 
     threading.Thread(target=watch).start()
-    start = time.perf_counter()
+    start = time.thread_time()
     try:
         work()
     finally:
         done.set()
-    seconds = time.perf_counter() - start
+    seconds = time.thread_time() - start
     return f"{seconds:6.2f} s, +{(peak - before) / 1e6:4.0f} = {peak / 1e6:4.0f} MB"
 
 
@@ -50,6 +51,12 @@ def sparse_rows(n_rows, n_features, folder):
     columns = np.random.default_rng(0).integers(n_features, size=50 * n_rows)
     parts = (np.full(len(columns), 50**-0.5), columns, np.arange(0, len(columns) + 1, 50))
     return sparse.csr_array(parts, shape=(n_rows, n_features))
+
+
+def frame(n_rows, n_categories, folder):
+    rng = np.random.default_rng(0)
+    codes = np.char.add("c", (rng.permutation(n_rows) % n_categories).astype(str))
+    return pd.DataFrame({"code": codes, "amount": rng.standard_normal(n_rows)})
 
 
 def memmap(n_rows, n_features, folder):
@@ -64,6 +71,8 @@ def run(make, n_rows, n_features, n_classes):
     model = AUTKCClassifier(hidden_layer_sizes=(), max_epochs=1, batch_size=256, device="cpu")
     scorer, y = make_autkc_scorer(5), np.arange(n_rows) % n_classes
     scorer(model.fit(np.eye(9), y[:9]), np.eye(9), y[:9])  # imports and compiles
+    if make is frame:
+        model.set_params(hidden_layer_sizes="auto")
     with tempfile.TemporaryDirectory() as folder:
         X = make(n_rows, n_features, Path(folder))
         print(f"{make.__name__} {n_rows:,} x {n_features:,}, {n_classes:,} classes")
@@ -78,6 +87,10 @@ def main():
         (dense, 50_000, 64, 2_000),
         (dense, 500_000, 64, 2_000),
         (dense, 50_000, 64, 20_000),
+        (frame, 10_000, 400, 100),
+        (frame, 100_000, 400, 100),
+        (frame, 10_000, 4_000, 100),
+        (frame, 10_000, 400, 1_000),
         (sparse_rows, 100_000, 1_000_000, 20),
         (memmap, 1_000_000, 1_000, 20),
     ]

@@ -8,14 +8,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 
-def best_times(rivals: dict[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
+def best_times(
+    rivals: dict[str, Callable[[], object]],
+    repeats: int = 5,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """Each rival's best time in seconds. They take turns, so a busy spell hits them alike."""
     best = dict.fromkeys(rivals, float("inf"))
     for _ in range(repeats):
         for name, run in rivals.items():
-            start = time.perf_counter()
+            start = clock()
             run()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], clock() - start)
     return best
 
 

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from skautkc import AUTKCClassifier, make_autkc_scorer
+from skautkc.model_selection import BatchedGridSearchCV
 
 # Large enough for joblib to send the folds' indices apart from the tasks, too.
 X = np.random.default_rng(0).normal(size=(600, 8))
@@ -74,3 +75,10 @@ def test_a_killed_worker_loses_nothing(client, tmp_path):
     killer.join()
     assert 4 <= begun_at_kill[0] < 12
     np.testing.assert_allclose(found, scores())
+
+
+def test_a_batched_search_runs_on_a_cluster(client):
+    options = SEARCH.get_params(deep=False) | {"verbose": 1}
+    with joblib.parallel_config("dask"):
+        found = BatchedGridSearchCV(**options).fit(X, y).cv_results_["mean_test_score"]
+    np.testing.assert_allclose(found, scores(), atol=0.005)

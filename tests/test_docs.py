@@ -1,7 +1,11 @@
 import re
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+from skautkc.neural_network._tables import defaults
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -14,6 +18,10 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").mkdir()
+    shutil.copy(ROOT / "examples/tickets.csv", tmp_path / "examples")
+    suggest = defaults.suggest_training  # the README's search would take half a minute
+    monkeypatch.setattr(defaults, "suggest_training", lambda *a: replace(suggest(*a), max_epochs=2))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     namespace = {"__name__": "snippets"}

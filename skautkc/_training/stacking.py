@@ -30,12 +30,13 @@ def stack_plans(plans: Sequence[Plan], epoch: int) -> Plan:
         np.array([m.keywords[name] for m in makers]) for name in ("lr", "weight_decay")
     )
     schedules = [plan.schedule for plan in plans if plan.schedule is not None]
+    make_stacked: Callable[..., Optimizer] = _StackedOptimizer
     return replace(
         first,
         n_epochs=max(plan.n_epochs for plan in plans),
         n_warmup_epochs=0,
         criterion=_StackedCriterion([plan.criterion_in(epoch) for plan in plans]),
-        make_optimizer=partial(_StackedOptimizer, make_one=makers[0], lr=rates, decays=decays),
+        make_optimizer=partial(make_stacked, make_one=makers[0], lr=rates, decays=decays),
         schedule=_StackedSchedule.of(schedules) if schedules else None,
     )
 

@@ -35,7 +35,7 @@ def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) ->
             )
         return fitted
     labels = classes if hasattr(classes, "ndim") else list(classes)  # type: ignore[arg-type]
-    given = unique_labels(check_labels(labels, len(labels), "classes"))
+    given = unique_labels(check_labels(labels, len(labels), "classes"))  # type: ignore[arg-type]
     require_two_classes(given, "classes")
     if fitted is None:
         return given

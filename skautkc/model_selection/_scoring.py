@@ -25,12 +25,10 @@ class Subset:
     params: Mapping[str, object]
 
     def take(self, rows: np.ndarray) -> Self:
-        params = {
-            name: _safe_indexing(value, rows)
-            if np.shape(value)[:1] == np.shape(self.y)[:1]
-            else value
-            for name, value in self.params.items()
-        }
+        params = dict(self.params)
+        for name, value in params.items():
+            if np.asarray(value, dtype=object).shape[:1] == np.shape(self.y)[:1]:
+                params[name] = _safe_indexing(value, rows)
         return type(self)(_safe_indexing(self.X, rows), _safe_indexing(self.y, rows), params)
 
 

@@ -83,6 +83,8 @@ def write(folder):
     for name in NAMED_FITS:
         with tempfile.TemporaryDirectory() as other:
             fit_until(1, *named_fit(name), other)
-            [names[name]] = [path.name for path in Path(other).iterdir()]
+            [names[name]] = [
+                p.relative_to(other).as_posix() for p in Path(other).rglob("*.checkpoint")
+            ]
     (folder / "outputs.json").write_text(json.dumps(expected) + "\n")
     (folder / "names.json").write_text(json.dumps(names, indent=1) + "\n")

@@ -10,7 +10,7 @@ import pytest
 
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
-from tests.stored import checkpoints, models, signatures
+from tests.stored import checkpoints, models, signatures, tables
 from tests.stored.basics import checkpointed, output
 from tests.stored.samples import X, Y
 
@@ -100,6 +100,7 @@ def test_a_fit_with_auto_values_finishes_as_it_began(folder, name, tmp_path, epo
 def test_the_checkpoints_of_automatic_networks_are_looked_for(folder, tmp_path):
     for name, file_name in read_json(folder / "checkpoints/names.json").items():
         model, rows, y = checkpoints.named_fit(name)
+        (tmp_path / file_name).parent.mkdir(exist_ok=True)
         (tmp_path / file_name).write_bytes(b"damaged")
         with pytest.raises(ValueError, match=f"{file_name}.*delete that file"):
             model.set_params(checkpoint_dir=tmp_path).fit(rows, y)
@@ -114,6 +115,22 @@ def test_released_names_keep_their_parameters_positions_and_defaults(folder):
         assert new[: len(positional)] == positional, name
         assert [p for p in old if p not in new] == [], name
         assert [p for p in new if p not in old and p[2] is None and "VAR" not in p[1]] == [], name
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).parent.glob("v*/tables")), ids=lambda path: path.parent.name
+)
+def test_models_of_a_frame(folder, tmp_path, epochs):
+    expected, (rows, y) = read_json(folder / "outputs.json"), tables.read_rows(folder)
+    saved = {path.stem: load_model(path, device="cpu") for path in folder.glob("*.safetensors")}
+    pickled = pickle.loads((folder / "models.pickle").read_bytes())
+    assert {*saved, *pickled} == set(expected)
+    shutil.copytree(folder / "checkpoint", tmp_path, dirs_exist_ok=True)
+    resumed = tables.small(checkpoint_dir=tmp_path).fit(rows, y)
+    assert epochs == [2, 3, 4]
+    for name, model in [*saved.items(), *pickled.items(), ("network", resumed)]:
+        found = tables.outputs(name, model, rows, y)
+        np.testing.assert_allclose(found, expected[name], atol=1e-3, err_msg=name)
 
 
 def test_added_parameters_keep_an_old_models_behaviour():

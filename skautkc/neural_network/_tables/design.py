@@ -21,6 +21,7 @@ from skautkc.neural_network._design import Design, Sample
 from skautkc.neural_network._feature_spec import FeatureSpec
 from skautkc.neural_network._layers import SparseInputLinear
 from skautkc.neural_network._layout import Layout
+from skautkc.neural_network._mlp import Shape
 from skautkc.neural_network._network_params import NetworkParams
 from skautkc.neural_network._settings import Suggestion
 from skautkc.neural_network._tables import defaults
@@ -60,25 +61,24 @@ class TableDesign(Design[RawRows | Table, Features, FeatureSpec]):
         standardize = self.network.chosen_standardize()
         if standardize is None:
             standardize = "robust" if is_ours or not sparse.issparse(X) else False
-        layout, shape = None, None
-        if is_ours or standardize or isinstance(X, MixedMatrix):
-            layout = choose_layout(sample, standardize, is_ours)
+        layout = choose_layout(sample, standardize, is_ours)
         shape = self.network.resolve_shape(
             None, partial(defaults.suggest_network, sample.n_planned, layout)
         )
-        if layout is not None and shape is not None:
+        if shape is not None:
             layout = fit_to_shape(layout, shape, sample, self._has_automatic_layers)
+        takes_raw_rows = not (is_ours or standardize or layout.is_mixed)
         return FeatureSpec(
             n_features=X.shape[1],
             n_classes=sample.n_classes,
             seed=sample.seed,
             standardize=standardize,
-            sparse_input=layout is not None and layout.has_sparse_part,
+            sparse_input=layout.has_sparse_part,
             sparse_row_norm=None,
             module_params=self.network.module_options(),
             shape=shape,
             module=cpu_copy(self.network.module),
-            layout=layout,
+            layout=None if takes_raw_rows else layout,
         )
 
     def first_module(self, spec: FeatureSpec, train: Rows) -> nn.Module:
@@ -174,9 +174,7 @@ class TableDesign(Design[RawRows | Table, Features, FeatureSpec]):
         return replace(
             previous,
             module_params=self.network.module_options(),
-            shape=self.network.resolve_shape(
-                previous.shape, partial(defaults.suggest_network, sample.n_planned, layout)
-            ),
+            shape=self.network.resolve_shape(previous.shape, _refuse_new_network),
             module=cpu_copy(self.network.module),
             layout=layout and extend_layout(layout, sample.inputs, sample.positions),
         )
@@ -191,3 +189,10 @@ def _silence_unseen(layer: nn.Module, layout: Layout) -> None:
             layer.dense_weight[constant] = 0
     else:
         layer.get_parameter("weight")[:, constant] = 0
+
+
+def _refuse_new_network(hidden: tuple[int, ...] | None) -> Shape:
+    raise ValueError(
+        "This model was trained with your own module, and cannot go on without it. Set module "
+        "again, or fit with warm_start=False."
+    )

@@ -45,7 +45,7 @@ def _gains(values: np.ndarray, codes: np.ndarray) -> list[tuple[float, float]]:
         sizes = np.bincount(bins)
         if np.count_nonzero(sizes) == n_bins:
             continue
-        n_bins, cells = np.count_nonzero(sizes), bins * n_classes + codes
+        n_bins, cells = int(np.count_nonzero(sizes)), bins * n_classes + codes
         others, others_alike = sizes[bins] - 1, np.bincount(cells)[cells] - 1
         # A bin's shares are drawn towards those of the wider bins, as strongly as predicts best.
         smoothed = (
