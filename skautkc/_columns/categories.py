@@ -9,6 +9,8 @@ import numpy as np
 from skautkc._columns.cells import as_strings, parse_number
 from skautkc._columns.strings import PackedStrings, pack, unpack
 
+_TRUTHS = {"false": 0.0, "true": 1.0}
+
 
 class CategoryReader:
     """Codes from 1 for the values that training saw twice, of which a gap can be one.
@@ -33,15 +35,19 @@ class CategoryReader:
     def read(self, cells: np.ndarray) -> np.ndarray:
         strings = as_strings(cells)
         codes = np.array([self.codes.get(string, 0) for string in strings], dtype=np.int64)
-        if cells.dtype.kind in "fiu":
-            # A CSV reader turns "007" into 7 when the rows that it sees all look like numbers.
+        if cells.dtype.kind in "fiub":
+            # A CSV reader may turn "007" into 7, and one gap turns booleans into floats.
             for row in np.flatnonzero(codes == 0):
                 codes[row] = self._codes_of_numbers.get(cells[row].item(), 0)
         return codes
 
     @cached_property
     def _codes_of_numbers(self) -> dict[float | None, int]:
-        return {parse_number(value): code for value, code in self.codes.items() if len(value) < 16}
+        return {
+            _TRUTHS.get(value.lower(), parse_number(value)): code
+            for value, code in self.codes.items()
+            if len(value) < 16
+        }
 
     def to_state(self) -> PackedStrings:
         return pack(self.codes)

@@ -173,6 +173,9 @@ def as_numbers(cells: np.ndarray, gap_words: Collection[str] = ()) -> np.ndarray
     numbers = [np.nan if string in gap_words else parse_number(string) for string in strings]
     if None in numbers:
         row = numbers.index(None)
-        advice = "That column held numbers in training. Give a number, or leave the cell empty."
+        advice = (
+            "That column held numbers in training. Give a number or leave the cell empty, or if "
+            "its values are codes, name it in categorical_features."
+        )
         raise UnreadableCellError(row, repr(strings[row][:50]), advice)
     return _finite(np.array(numbers, dtype=np.float64))

@@ -12,7 +12,7 @@ from skautkc._columns import strings
 from skautkc._columns.categories import CategoryReader
 from skautkc._columns.cells import UnreadableCellError, as_strings, is_gap, parse_number
 from skautkc._columns.dates import DateReader, parse_date
-from skautkc._columns.kinds import Kind, detect_kind, stray_words
+from skautkc._columns.kinds import Kind, detect_kind, is_identifiers_name, stray_words
 from skautkc._columns.ngrams import TextReader
 from skautkc._columns.numbers import Ignored, NumberReader, constant_columns
 from skautkc._columns.options import ColumnChoices, ColumnOptions
@@ -42,11 +42,6 @@ class Encoder:
     sentence_model: SentenceModel | None = None
 
     @classmethod
-    def fit(cls, X: RawRows, options: ColumnOptions, rows: np.ndarray | None = None) -> "Encoder":
-        """Learn from the rows at these positions, or from all."""
-        return cls._fit(X, options, rows)[0]
-
-    @classmethod
     def fit_transform(
         cls,
         X: RawRows,
@@ -74,12 +69,9 @@ class Encoder:
         return dict(zip(names, kinds, strict=True))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the table has exactly the columns of X, in their order."""
-        return all(
-            isinstance(reader, NumberReader) or reader == Ignored(keeps_place=True)
-            for reader in self.readers.values()
-        )
+    def unread_columns(self) -> list[str | int]:
+        names = list(self.kinds)
+        return [names[at] for at, reader in self.readers.items() if isinstance(reader, Ignored)]
 
     @classmethod
     def _fit(
@@ -197,6 +189,11 @@ def _choose_kind(X: RawRows, position: int, cells: np.ndarray, choices: ColumnCh
     kind = detect_kind(cells, X.name(position), may_be_code=choices.detects_categories)
     if kind == "identifier" and X.n_columns == 1:  # there is nothing else to learn from
         kind = "text" if cells.dtype == object else "number"
+    if kind == "identifier" and not is_identifiers_name(X.name(position)):
+        warn_user(
+            f"Column {X.name(position)!r} is ignored, because it looks like an identifier. If it "
+            "holds quantities or dates, convert it to floats or to a date type. Otherwise drop it."
+        )
     is_declared = choices.detects_categories and X.is_declared_category(position)
     if is_declared and kind in ("number", "date"):
         return "category"

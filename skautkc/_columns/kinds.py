@@ -18,7 +18,7 @@ _MANY = 20
 _MAX_STRAY_WORDS = 3
 _SAMPLE_SIZE = 1000
 _CODE = re.compile(r"0\d+|\d{16,}")
-_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|unnamed: 0|)|.*[a-z]I[Dd]")
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|unnamed: 0|)|.*[a-z]I[Dd]")
 _LETTERS = re.compile(r"[^\W\d_]")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
@@ -50,7 +50,11 @@ def _numbers_the_rows(whole_numbers: np.ndarray, name: str | int) -> bool:
     # Measurements in so narrow a range would repeat, about n_rows**2 / (2 * span) times.
     span = int(whole_numbers.max()) - int(whole_numbers.min()) + 1
     is_crowded = span <= min(10 * n_rows, n_rows**2 / 20)
-    return is_crowded or (isinstance(name, str) and bool(_IDENTIFIER_NAME.fullmatch(name)))
+    return is_crowded or is_identifiers_name(name)
+
+
+def is_identifiers_name(name: str | int) -> bool:
+    return isinstance(name, str) and bool(_IDENTIFIER_NAME.fullmatch(name))
 
 
 def _nearly_all(counts: Counter[str], parse: Callable[[str], object]) -> bool:

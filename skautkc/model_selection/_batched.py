@@ -156,7 +156,8 @@ class BatchedGridSearchCV(GridSearchCV):
                 entries, fold(number, train, test), to_fit.take(train), n_workers
             )
         )
-        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
+        return_as = "generator" if self.verbose else "list"  # not every backend has the first
+        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as=return_as)
         results: list[Result] = []
         with tqdm(total=len(entries) * len(splits), unit="fit", disable=not self.verbose) as bar:
             for finished in parallel(calls):

@@ -18,9 +18,9 @@ from skautkc.neural_network._batch.candidates import (
     obstacle_to_batching,
     own_job,
 )
-from skautkc.neural_network._batch.training import group_by, trunk_of
+from skautkc.neural_network._batch.grouping import group_by, trunk_of
 from skautkc.neural_network._job import Job
-from skautkc.neural_network._tables.reading import ReadingMemory
+from skautkc.neural_network._tables.memory import ReadingMemory
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Entry:
         if obstacle is not None:
             return cls(place, estimator, obstacle, "", "")
         steps = {n: value for n, value in candidate.items() if not n.startswith(prefix)}
-        own = {n: v for n, v in last.get_params(deep=False).items() if n not in BATCHED_PARAMS}
+        own = {
+            n: value for n, value in candidate.items() if not _is_batched(n.removeprefix(prefix))
+        }
         return cls(place, estimator, None, fingerprint(steps), fingerprint(own))
 
 
@@ -176,6 +178,10 @@ def _fit_first_steps(
         X = first_steps.fit_transform(X, train.y)
     weights = train.params.get(f"{_last_step(estimator)[1]}sample_weight")
     return first_steps, TrainingFold(X, train.y, weights)  # type: ignore[arg-type]
+
+
+def _is_batched(name: str) -> bool:
+    return name in BATCHED_PARAMS or name.startswith("loss__")
 
 
 def _last_step(estimator: BaseEstimator) -> tuple[BaseEstimator, str]:

@@ -86,6 +86,10 @@ class Design(Protocol[Raw, Inputs, Spec]):
 
     def suggest(self, spec: Spec, n_rows: int, optimizer: str | None) -> Suggestion: ...
 
+    def unread_columns(self, reader: Reader[Inputs]) -> list[str | int]:
+        """Those that the model will never use, whatever later rows hold."""
+        return []
+
     def steady_batch_size(self, spec: Spec) -> int:
         """The fewest rows that a step of a stream can rest on without a lower rate."""
         return 32

@@ -1,6 +1,8 @@
 """The values that pass from an estimator's call, through a run, back to the estimator."""
 
+import math
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Generic, Self
 
 import numpy as np
@@ -82,7 +84,10 @@ class Job(Generic[Raw, Inputs, Spec]):
         """The same job, if "auto" meant this many epochs.
 
         The whole run's decay stays, so data that overfits early is regularised more at each step.
+        A user's count of warm-up epochs is left room for the loss that follows it.
         """
+        if isinstance(warmup := self.params.cross_entropy_epochs, Integral):
+            max_epochs = max(max_epochs, math.ceil(warmup / self.suggested.cross_entropy_epochs))
         decay = self.suggested.weight_decay * self.suggested.max_epochs / max_epochs
         decay = float(f"{min(decay, _MAX_AUTOMATIC_DECAY):.2g}")
         suggested = replace(self.suggested, max_epochs=max_epochs, weight_decay=decay)

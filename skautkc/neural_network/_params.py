@@ -11,6 +11,7 @@ from torch import nn
 
 from skautkc._training.net import NamedCallback
 from skautkc._validation import draw_seed
+from skautkc.losses import MixedLoss
 
 # The arguments of a loss, an optimizer or a schedule, which checks them itself.
 Options = dict[str, Any]
@@ -71,5 +72,7 @@ def _is_code(value: object) -> bool:
         value = list(value.values())
     if isinstance(value, list | tuple):
         return any(map(_is_code, value))
+    if isinstance(value, MixedLoss):
+        return _is_code(value.loss)
     home = getattr(value, "__module__", None) or ""
     return callable(value) and not home.startswith(("skautkc.losses", "torch.optim."))

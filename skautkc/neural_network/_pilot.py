@@ -7,7 +7,6 @@ few, which does what a cosine's end would. One run thus shows how runs of every 
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -49,14 +48,7 @@ def choose_length(job: Job[Raw, Inputs, Spec]) -> int:
     module = starting_module(job, plan, rows)
     make_source = job.design.source_factory(job.spec, plan.device, reused=False)
     train(module, plan, rows, None, None, make_source=make_source, callbacks=[watch, *progress])
-    return length_for(job, watch.best_epochs[0])
-
-
-def length_for(job: Job[Raw, Inputs, Spec], best_epoch: int) -> int:
-    """A user's count of warm-up epochs is left room for the loss that follows it."""
-    warmup = job.params.cross_entropy_epochs
-    room = math.ceil(int(warmup) / 0.7) if isinstance(warmup, Integral) else 0
-    return max(_SHORTEST, room, round(_LENGTH_PER_BEST_EPOCH * best_epoch))
+    return watch.lengths[0]
 
 
 def plan_pilot(job: Job[Raw, Inputs, Spec]) -> Plan:
@@ -121,8 +113,8 @@ class LengthWatch(Callback):
         self._average: dict[str, Tensor] = {}
 
     @property
-    def best_epochs(self) -> list[int]:
-        return [curve.best_epoch for curve in self._curves]
+    def lengths(self) -> list[int]:
+        return [max(_SHORTEST, round(_LENGTH_PER_BEST_EPOCH * c.best_epoch)) for c in self._curves]
 
     @torch.no_grad()
     def on_epoch_end(self, net: Net, **kwargs: object) -> None:

@@ -98,6 +98,11 @@ def prepare_partial_fit(
     reader, inputs = _read(design, X, positions, previous)
     sample = Sample(inputs, positions, codes, weights, len(classes), _TYPICAL_STREAM_ROWS, seed)
     spec = design.choose_network(sample, previous.spec if previous else None)
+    if previous is None and (unread := design.unread_columns(reader)):
+        warn_user(
+            f"The columns {unread} are empty, constant or identifiers in the first call, so the "
+            "whole stream will ignore them. Drop them, or start with rows that are more typical."
+        )
     scaling = spec.attributes().get("standardize_")
     if previous is None and len(codes) < 10 and scaling in (True, "robust"):
         warn_user(

@@ -38,7 +38,7 @@ def test_each_kind_is_found(tickets):
     encoder, table = fit(tickets)
     kinds = ["ignored", "number", "category", "date", "text", "ignored", "number"]
     assert encoder.kinds == dict(zip(tickets, kinds, strict=True))
-    assert not encoder.is_plain
+    assert encoder.unread_columns == ["row", "shop"]
     assert (table.numbers.shape, table.category_counts) == ((60, 8), (5,))
     assert not table.numbers[:, 0].any()
     assert np.isnan(table.numbers[3, 1:7]).all()
@@ -121,6 +121,7 @@ HOURS = pd.date_range("2024-03-30", periods=40, freq="7h")
         (HOURS.strftime("%Y-%m-%dT%H:%M:%S+02:00"), "date"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 def test_the_kind_of_a_column(values, kind):
     dtype = object if isinstance(values, list) else None
     frame = pd.DataFrame({"x": pd.Series(values, dtype=dtype), "other": np.arange(40) % 3})
@@ -135,10 +136,25 @@ def test_an_identifier_is_known_by_its_name_but_a_lone_column_is_kept():
     assert fit(frame[["order_id"]])[0].kinds == {"order_id": "number"}
 
 
+@pytest.mark.parametrize("values", [np.arange(40), HOURS.strftime("%m/%d/%Y/%H")])
+def test_a_column_that_only_looks_like_an_identifier_is_not_ignored_silently(values):
+    with pytest.warns(UserWarning, match="'day' is ignored.*convert it"):
+        fit(pd.DataFrame({"day": values, "other": np.arange(40) % 3}))
+
+
+@pytest.mark.parametrize(
+    "training", [[True, False] * 2, [True, False, None] * 2, ["TRUE", "false"] * 2]
+)
+@pytest.mark.parametrize("later", [[True, False], [True, False, None]])
+def test_a_gap_does_not_change_what_booleans_mean(training, later):
+    encoder, table = fit(pd.DataFrame({"flag": training}), categorical_features=["flag"])
+    found = encode(encoder, pd.DataFrame({"flag": later})).categories
+    assert found[:2].tolist() == table.categories[:2].tolist() != [[0], [0]]
+
+
 def test_a_frame_of_numbers_keeps_its_columns():
     frame = pd.DataFrame({"id": np.arange(30), "day": 20241231, "x": np.arange(30) % 4, "n": None})
     encoder, table = fit(frame)
-    assert encoder.is_plain
     assert table.numbers[1].tolist() == [0, 20241231, 1, 0]
     later = encode(encoder, frame.assign(id="new", day=20250101, n="word"))
     assert later.numbers[1].tolist() == [0, 20250101, 1, 0]
@@ -367,6 +383,6 @@ def test_many_categories_take_memory_in_proportion():
 def test_text_needs_no_torch():
     script = (
         "import sys; from skautkc._columns import *;"
-        "Encoder.fit(check_rows(['a b']), ColumnOptions()); sys.exit('torch' in sys.modules)"
+        "Encoder.fit_transform(check_rows(['a b']), ColumnOptions()); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 from skautkc import AUTKCClassifier, make_autkc_scorer
 from skautkc._columns import Encoder
-from skautkc.losses import AUTKCLoss
+from skautkc.losses import AUTKCLoss, MixedLoss
 from skautkc.metrics import make_multi_scorer
 from skautkc.model_selection import BatchedGridSearchCV
 from skautkc.neural_network._batch.capacity import Capacity
@@ -190,6 +190,7 @@ def test_a_candidate_that_fails_leaves_the_others_untouched(bad):
         (small(hidden_layer_sizes="auto", module=UsersNet), {"k": [1, 2]}, "2 of 2.*module"),
         (small(), {"early_stopping": [False, True], "k": [1, 2]}, "2 of 4.*early_stopping"),
         (small(), {"optimizer": ["sgd", torch.optim.RMSprop]}, "optimizer class"),
+        (small(), {"loss": [MixedLoss(torch.nn.MultiMarginLoss(p), 0.1) for p in (1, 2)]}, "loss"),
         (LogisticRegression(max_iter=1000), {"C": [0.1, 1]}, "LogisticRegression"),
     ],
 )

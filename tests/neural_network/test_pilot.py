@@ -67,3 +67,8 @@ def test_fits_that_differ_in_their_loss_share_the_trial(chosen, tmp_path, epochs
     epochs.clear()
     other = fit(checkpoint_dir=tmp_path, k=2)
     assert epochs == list(range(other.cross_entropy_epochs_ + 1, chosen.max_epochs_ + 1))
+
+
+def test_a_shared_trial_does_not_pass_on_another_fits_warm_up(chosen, tmp_path):
+    assert fit(checkpoint_dir=tmp_path, cross_entropy_epochs=30).max_epochs_ == 43
+    assert fit(checkpoint_dir=tmp_path, cross_entropy_epochs=1).max_epochs_ == chosen.max_epochs_

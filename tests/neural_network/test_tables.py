@@ -114,6 +114,7 @@ def test_a_users_module_gets_a_frame_as_one_dense_batch():
 
 def test_a_users_module_keeps_the_columns_of_a_numeric_frame(blobs):
     frame = pd.DataFrame(blobs[0]).add_prefix("x").assign(x0=np.arange(240), x1=7)
+    frame = frame.assign(x2=frame["x2"] > 0, x3=pd.Categorical(blobs[1]))
     model = AUTKCClassifier(module=UsersNet(), standardize=False, max_epochs=1).fit(frame, blobs[1])
     expected = model.module_(torch.tensor(frame.to_numpy(np.float32))).detach()
     np.testing.assert_allclose(model.decision_function(frame), expected, rtol=1e-5, atol=1e-5)
@@ -226,6 +227,11 @@ def test_a_stream_takes_in_a_column_that_was_constant():
     for _ in range(15):
         model.partial_fit(5.0 + 100 * y[:, None], y)
     assert model.predict([[5.0], [105.0]]).tolist() == [0, 1]
+
+
+def test_a_stream_says_which_columns_it_will_never_read():
+    with pytest.warns(UserWarning, match=r"\['amount'\] are empty"):
+        quick().partial_fit(X[["channel"]].assign(amount=np.nan), Y, classes=Y)
 
 
 def test_only_a_number_with_fine_detail_gets_waves():

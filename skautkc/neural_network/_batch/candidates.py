@@ -10,6 +10,7 @@ from skautkc._columns import RawRows, Table
 from skautkc._devices import explain_out_of_memory, plain_torch_modes
 from skautkc._training.fingerprint import fingerprint
 from skautkc._training.mixed import Features
+from skautkc._validation import check_flag
 from skautkc.neural_network._batch.training import train_together
 from skautkc.neural_network._features import AUTKCClassifier
 from skautkc.neural_network._job import Examples, Job
@@ -67,6 +68,7 @@ class TrainingFold:
 
     def shared_job(self, classifier: AUTKCClassifier) -> Job:
         """The job of the classifier's group, with every batched parameter at its default."""
+        check_flag(classifier.warm_start, "warm_start")  # a candidate always starts afresh
         defaults = {name: getattr(AUTKCClassifier(), name) for name in BATCHED_PARAMS}
         params = replace(classifier._training_params(), **defaults)
         design = classifier._new_design()

@@ -5,14 +5,14 @@ epochs are cut into stages, in which no run branches or ends, and a stage's runs
 """
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeVar
 
 from torch import nn
 
 from skautkc._training.collapse import check_loss, check_weights
+from skautkc._training.fingerprint import fingerprint
 from skautkc._training.net import NamedCallback
 from skautkc._training.plan import Plan
 from skautkc._training.rows import Rows
@@ -23,25 +23,12 @@ from skautkc._training.tensors import weights_of
 from skautkc._training.train import train
 from skautkc.neural_network import _pilot
 from skautkc.neural_network._batch.capacity import Capacity
+from skautkc.neural_network._batch.grouping import cut, group_by, trunk_of
 from skautkc.neural_network._batch.layers import stack_network
 from skautkc.neural_network._job import Job
 from skautkc.neural_network._running import Outcome, gather_outcome, plan_job
 from skautkc.neural_network._settings import warn_if_all_warmup
 from skautkc.neural_network._starting_module import starting_module
-
-Item = TypeVar("Item")
-
-
-def trunk_of(job: Job) -> tuple[float, float]:
-    """Jobs with the same one can share their first epochs."""
-    return job.settings.lr, job.settings.weight_decay
-
-
-def group_by(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def train_together(jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome | ValueError]]:
@@ -69,18 +56,15 @@ def _waves(jobs: Sequence[Job], size: int) -> list[list[int]]:
     order = [
         at for trunk in group_by(range(len(jobs)), lambda at: trunk_of(jobs[at])) for at in trunk
     ]
-    return _cut(order, max(1, size))
+    return cut(order, max(1, size))
 
 
-def _cut(items: list[Item], size: int) -> list[list[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _run_of(plan: Plan, epoch: int) -> tuple[str, int, float, float, int]:
+def _run_of(plan: Plan, epoch: int, stacks: bool) -> tuple[str, int, float, float, int]:
     """Equal for plans that are the same up to the end of this epoch. It sorts by the loss."""
     options = plan.make_optimizer.keywords
     since = plan.n_warmup_epochs if epoch >= plan.n_warmup_epochs else -1
-    loss = repr(plan.criterion_in(epoch))
+    # A loss that stacks has only numbers and names for options, so its repr is whole, and quicker.
+    loss = (repr if stacks else fingerprint)(plan.criterion_in(epoch))
     return loss, since, options["lr"], options["weight_decay"], plan.n_epochs
 
 
@@ -93,23 +77,25 @@ class _Trainer:
 
     def with_chosen_lengths(self, jobs: Sequence[Job], rows: Rows) -> list[Job]:
         kept, held_out = _pilot.split_for_pilot(jobs[0], rows)
-        best_epochs: dict[tuple[float, float], int] = {}
-        for stack in _cut([trunk[0] for trunk in group_by(jobs, trunk_of)], self.n_stacked):
+        lengths: dict[tuple[float, float], int] = {}
+        for stack in cut([trunk[0] for trunk in group_by(jobs, trunk_of)], self.n_stacked):
             watch = _pilot.LengthWatch(held_out, len(stack))
             plans = [_pilot.plan_pilot(job) for job in stack]
             self._train(plans, [self._start()] * len(stack), kept, plans[0].n_epochs, [watch])
-            best_epochs |= zip(map(trunk_of, stack), watch.best_epochs, strict=True)
-        return [job.lasting(_pilot.length_for(job, best_epochs[trunk_of(job)])) for job in jobs]
+            lengths |= zip(map(trunk_of, stack), watch.lengths, strict=True)
+        return [job.lasting(lengths[trunk_of(job)]) for job in jobs]
 
     def train_in_stages(self, plans: Sequence[Plan], rows: Rows) -> list[RunState]:
         states = [self._start()] * len(plans)
         changes = {min(plan.n_warmup_epochs, plan.n_epochs) for plan in plans}
         for first, last in pairwise(sorted({0, *changes, *(plan.n_epochs for plan in plans)})):
             keys = {
-                at: _run_of(plan, first) for at, plan in enumerate(plans) if plan.n_epochs > first
+                at: _run_of(plan, first, self.n_stacked > 1)
+                for at, plan in enumerate(plans)
+                if plan.n_epochs > first
             }
             runs = group_by(sorted(keys, key=keys.__getitem__), keys.__getitem__)
-            for stack in _cut(runs, self.n_stacked):
+            for stack in cut(runs, self.n_stacked):
                 leaders = [run[0] for run in stack]
                 starts = [states[at] for at in leaders]
                 ends = self._train([plans[at] for at in leaders], starts, rows, last)

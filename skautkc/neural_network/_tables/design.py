@@ -17,7 +17,7 @@ from skautkc._training.run_state import RunState
 from skautkc._training.sources import SourceFactory, feature_source
 from skautkc._training.tensors import weights_of
 from skautkc._validation import is_auto
-from skautkc.neural_network._design import Design, Sample
+from skautkc.neural_network._design import Design, Reader, Sample
 from skautkc.neural_network._feature_spec import FeatureSpec
 from skautkc.neural_network._layers import SparseInputLinear
 from skautkc.neural_network._layout import Layout
@@ -116,6 +116,10 @@ class TableDesign(Design[RawRows | Table, Features, FeatureSpec]):
     def suggest(self, spec: FeatureSpec, n_rows: int, optimizer: str | None) -> Suggestion:
         return defaults.suggest_training(n_rows, spec, optimizer)
 
+    def unread_columns(self, reader: Reader[Features]) -> list[str | int]:
+        encoder = reader.encoder if isinstance(reader, TableReader) else None
+        return [] if encoder is None else encoder.unread_columns
+
     def steady_batch_size(self, spec: FeatureSpec) -> int:
         # A step of a linear model changes little but the scores of rows like its own.
         return 1 if spec.hidden_layer_sizes == () else super().steady_batch_size(spec)
@@ -158,10 +162,11 @@ class TableDesign(Design[RawRows | Table, Features, FeatureSpec]):
     def _keeps_columns(self, X: RawRows) -> bool:
         """A user's module is built for the columns of X, so none is recoded unless asked for."""
         chosen = (self.columns.categorical_features, self.columns.text_features)
+        every = range(X.n_columns)
         return (
             self.network.module is not None
             and all(map(is_auto, chosen))
-            and X.numeric_matrix() is not None
+            and (X.is_numeric_matrix or all(X.column(at).dtype.kind in "fiub" for at in every))
         )
 
     def _continued(self, sample: Sample[Features], previous: FeatureSpec) -> FeatureSpec:

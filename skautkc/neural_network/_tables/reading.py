@@ -1,8 +1,5 @@
 """From the user's X to one matrix, or to a dense and a sparse one."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,27 +7,7 @@ from scipy import sparse
 
 from skautkc._columns import Encoder, Table, check_rows
 from skautkc._training.mixed import Features, MixedMatrix
-
-
-class ReadingMemory:
-    """Lets the candidates of a search, which share an encoder, read each test fold only once."""
-
-    def __init__(self, folds: Iterable[object]) -> None:
-        self._folds = list(folds)  # kept, like each encoder, so that no other object gets its id
-        self.reads: dict[int, dict[int, tuple[Encoder | None, Features]]] = {
-            id(X): {} for X in self._folds
-        }
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        token = _MEMORY.set(self)
-        try:
-            yield
-        finally:
-            _MEMORY.reset(token)
-
-
-_MEMORY: ContextVar[ReadingMemory | None] = ContextVar("memory", default=None)
+from skautkc.neural_network._tables.memory import ReadingMemory
 
 
 @dataclass(frozen=True)
@@ -41,13 +18,7 @@ class TableReader:
     """Where a text encoder runs."""
 
     def read(self, X: object) -> Features:
-        memory = _MEMORY.get()
-        if memory is None or id(X) not in memory.reads:
-            return self._read(X)
-        known = memory.reads[id(X)]
-        if id(self.encoder) not in known:
-            known[id(self.encoder)] = self.encoder, self._read(X)
-        return known[id(self.encoder)][1]
+        return ReadingMemory.recall(self.encoder, X, self._read)
 
     def _read(self, X: object) -> Features:
         if self.encoder is not None and not isinstance(X, Table):
