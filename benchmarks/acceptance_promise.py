@@ -90,7 +90,9 @@ def simulate(case: Case, draws: int) -> np.ndarray:
         if case.group_size > 1:
             groups = np.arange(len(y)).repeat(case.group_size)
             X, y = X[groups] + rng.normal(0, 0.05, (len(groups), N_FEATURES)), y[groups]
-        model = AutoAcceptClassifier(estimator, target_accuracy=case.target).fit(X, y, groups)
+        model = AutoAcceptClassifier(estimator, target_accuracy=case.target).fit(
+            X, y, groups=groups
+        )
         rows = np.flatnonzero(model.accept(X_test))
         accuracy = chances[rows, model.predict(X_test[rows])].mean() if len(rows) else np.nan
         results.append((len(rows) / case.n_test, model.accepted_share_, accuracy))

@@ -187,7 +187,8 @@ def _choose_kind(X: RawRows, position: int, cells: np.ndarray, choices: ColumnCh
     if position in choices.texts or (X.is_list_of_texts and choices.detects_texts):
         return "text"
     kind = detect_kind(cells, X.name(position), may_be_code=choices.detects_categories)
-    if kind == "identifier" and X.n_columns == 1:  # there is nothing else to learn from
+    is_all_numbers = not (choices.detects_categories or choices.detects_texts)
+    if kind == "identifier" and (X.n_columns == 1 or is_all_numbers):
         kind = "text" if cells.dtype == object else "number"
     if kind == "identifier" and not is_identifiers_name(X.name(position)):
         warn_user(
@@ -199,7 +200,7 @@ def _choose_kind(X: RawRows, position: int, cells: np.ndarray, choices: ColumnCh
         return "category"
     if kind not in ("category", "text"):
         return kind
-    if not (choices.detects_categories or choices.detects_texts):
+    if is_all_numbers:
         raise ValueError(
             f"Column {X.name(position)!r} holds strings, but categorical_features and "
             "text_features are both empty. Name it in one of them, or drop it."

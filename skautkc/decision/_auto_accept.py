@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -47,8 +48,9 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
     estimator : classifier
         Any scikit-learn classifier with `decision_function` or `predict_proba`. A copy is fitted
         on all rows, and more copies on the folds of `cv`. One that has `cv_proba_` after its fit,
-        as `AUTKCEnsembleClassifier` does, needs no folds. A `FrozenEstimator` is not fitted: give
-        `fit` rows that it did not train on, or, if it has `cv_proba_`, exactly those that it did.
+        as `AUTKCEnsembleClassifier` does, needs no folds unless `cv` is a splitter. A
+        `FrozenEstimator` is not fitted: give `fit` rows that it did not train on, or, if it is
+        our ensemble, exactly those that it did, in their order.
     target_accuracy : float, default=0.98
         Below 1. If it is out of reach, nothing is accepted, and `fit` warns with the accuracy
         that it could promise. With the defaults, it takes at least 149 rows.
@@ -113,7 +115,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Inputs, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: Inputs, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Fit the estimator, then the temperature and the threshold on held-out scores.
 
         Parameters
@@ -165,7 +167,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             model = self.estimator.estimator
             classes = fitted_classes(model)
             truth = match_labels(y, classes, len(classes)).columns
-            return model, _held_out.from_frozen(model, X, truth)
+            return model, _held_out.from_frozen(model, X, truth, groups)
         if get_tags(self.estimator).input_tags.pairwise:
             raise ValueError(
                 "A precomputed kernel cannot be split into folds here. Fit the estimator yourself, "
@@ -175,7 +177,9 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         # Before the fit, so that a bad cv fails at once.
         splits = _held_out.make_splits(self.cv, X, y, groups)
         model = _held_out.fit_copy(self.estimator, X, y, groups)
-        if hasattr(model, "cv_proba_") and (groups is None or has_fit_parameter(model, "groups")):
+        # Other splits than a number of folds say which rows must not be held out together.
+        keeps_groups = groups is None or has_fit_parameter(model, "groups")
+        if hasattr(model, "cv_proba_") and keeps_groups and isinstance(self.cv, Integral):
             return model, _held_out.from_cv_proba(model)
         return model, _held_out.from_folds(self.estimator, model, X, y, groups, splits, self.n_jobs)
 

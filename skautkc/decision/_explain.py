@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from skautkc._validation import as_array, check_count, find_columns, is_auto, plain_labels
@@ -18,7 +20,6 @@ from skautkc.metrics import predict_top_k
 from skautkc.metrics._response import (
     Inputs,
     class_scores,
-    final_estimator,
     fitted_classes,
     row_blocks,
     usable_method,
@@ -240,14 +241,27 @@ def _text_columns(
 ) -> list[int]:
     positions = {name: position for position, name in enumerate(names)}
     if is_auto(text_features):
-        final = final_estimator(estimator)
-        final = final_estimator(getattr(final, "estimator_", final))
+        final, is_direct = _model_inside(estimator)
         kinds = getattr(final, "column_kinds_", {})
-        # A model that was fitted on an array knows its columns by position.
-        return [i for name, i in positions.items() if kinds.get(name, kinds.get(i)) == "text"]
+        # A model that was fitted on an array knows its columns by position, but earlier steps of
+        # a Pipeline may have moved them.
+        by_position = kinds if is_direct else {}
+        by_name = {name: kind for name, kind in kinds.items() if isinstance(name, str)}
+        return [i for n, i in positions.items() if by_name.get(n, by_position.get(i)) == "text"]
     wanted = [text_features] if isinstance(text_features, str) else list(text_features)
     known: dict[Hashable, int] = {position: position for position in range(len(names))}
     known |= positions
     if unknown := [name for name in wanted if name not in known]:
         raise ValueError(f"text_features has {unknown[0]!r}, which is not a column of X.")
     return sorted({known[name] for name in wanted})
+
+
+def _model_inside(estimator: BaseEstimator) -> tuple[BaseEstimator, bool]:
+    """The classifier inside any wrappers, and whether it gets X untransformed."""
+    if isinstance(estimator, Pipeline):
+        model, is_direct = _model_inside(estimator[-1])
+        return model, is_direct and len(estimator) == 1
+    if isinstance(estimator, FrozenEstimator):
+        return _model_inside(estimator.estimator)
+    inner = getattr(estimator, "best_estimator_", getattr(estimator, "estimator_", None))
+    return (estimator, True) if inner is None else _model_inside(inner)

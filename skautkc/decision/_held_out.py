@@ -9,13 +9,14 @@ import numpy as np
 from narwhals.dependencies import is_pyarrow_table
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
-from sklearn.metrics import cohen_kappa_score
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
 from skautkc._validation import check_count, find_columns
+from skautkc._validation.folds import dealt_folds
+from skautkc._warn import warn_user
 from skautkc.decision._calibration import as_logits, probability_floor
 from skautkc.metrics._response import (
     Inputs,
@@ -69,19 +70,26 @@ def fit_copy(
     return clone(estimator).fit(X, y, **({"groups": groups} if takes_groups else {}))
 
 
-def from_frozen(model: BaseEstimator, X: Inputs, truth: np.ndarray) -> HeldOut:
-    """The model's own scores, unless these are the rows that it keeps held-out scores for."""
+def from_frozen(
+    model: BaseEstimator, X: Inputs, truth: np.ndarray, groups: np.ndarray | None
+) -> HeldOut:
+    """The model's own scores, unless these are the labels that it keeps held-out scores for."""
+    trained_on = getattr(model, "_cv_columns", np.empty(0))
+    if np.array_equal(trained_on, truth):
+        if groups is not None and not model._cv_keeps_groups:
+            raise ValueError(
+                "The frozen model was fitted to these rows without groups, so its held-out scores "
+                "look too good. Fit it with groups, or give rows that it did not train on."
+            )
+        return from_cv_proba(model)
+    if np.array_equal(np.sort(trained_on), np.sort(truth)):
+        warn_user(
+            "y holds the frozen model's training labels in another order. If these are its "
+            "training rows, the promise will not hold: give them in the order of its fit."
+        )
     method = usable_method(model)
     scores, predicted = _score(model, X, method)
     floor = probability_floor(scores) if method == "predict_proba" else None
-    if len(getattr(model, "cv_proba_", ())) == len(truth):
-        kept = from_cv_proba(model)
-        # On its training rows a model agrees with its held-out scores, and looks no worse. Should
-        # other rows pass for those, the held-out scores are still the more cautious choice.
-        own, labels = predicted[kept.rows], truth[kept.rows]
-        agrees = cohen_kappa_score(own, kept.predicted) > 0.5
-        if agrees and np.mean(own == labels) >= np.mean(kept.predicted == labels):
-            return kept
     return HeldOut(np.arange(len(truth)), as_logits(scores, floor), predicted, method, floor)
 
 
@@ -135,12 +143,7 @@ def make_splits(cv: Folds, X: Inputs, y: np.ndarray, groups: np.ndarray | None) 
         n_folds = min(check_count(cv, "cv", minimum=2), groups.max() + 1)
         splits = GroupKFold(n_folds).split(every_row, y, groups)
     else:
-        # Dealt out class by class. StratifiedKFold would object to classes with few rows.
-        n_folds = check_count(cv, "cv", minimum=2)
-        shuffled = np.random.default_rng(0).permutation(len(y))
-        fold_of_row = np.empty(len(y), int)
-        fold_of_row[shuffled[np.argsort(y[shuffled], kind="stable")]] = every_row % n_folds
-        splits = ((fold_of_row != fold, fold_of_row == fold) for fold in range(n_folds))
+        splits = dealt_folds(y, check_count(cv, "cv", minimum=2), seed=0)
     is_used, fresh_splits = np.zeros(len(y), bool), []
     units = every_row if groups is None else groups
     for train, test in splits:

@@ -39,7 +39,8 @@ def find_label_issues(
         The labels to check.
     proba : array-like of shape (n_samples, n_classes)
         Each row's probabilities from a model that did not train on it, such as the ensemble's
-        `cv_proba_`, or ``cross_val_predict(model, X, y, method="predict_proba")``.
+        `cv_proba_`, or ``cross_val_predict(model, X, y, method="predict_proba")``. A row that is
+        all NaN, because no fold held it out, is never listed.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`~skautkc.metrics.autkc_score`.
 
@@ -56,6 +57,7 @@ def find_label_issues(
     >>> issues.rows.tolist(), issues.suggested.tolist()
     ([3, 1], ['cat', 'dog'])
     """
+    proba, is_scored = _without_gaps(proba)
     probabilities = check_scores(proba, "proba")
     ranks = rank_true_labels(y, proba, labels, name="proba", scores=probabilities)
     if not are_probabilities(probabilities):
@@ -64,9 +66,19 @@ def find_label_issues(
             "output of predict_proba, not of decision_function."
         )
     truth = ranks.truth
-    rows = np.flatnonzero((ranks.best > 1) | (truth.columns < 0))
+    rows = np.flatnonzero(((ranks.best > 1) | (truth.columns < 0)) & is_scored)
     suggested, given = probabilities.argmax(axis=1)[rows], truth.columns[rows]
     own = np.where(given >= 0, probabilities[rows, given], 0.0)
     is_alone = (np.bincount(truth.codes)[truth.codes[rows]] == 1) & (given >= 0)
     order = np.lexsort([-probabilities[rows, suggested].astype(float), own, is_alone])
     return LabelIssues(rows[order], truth.column_labels[suggested[order]], own[order])
+
+
+def _without_gaps(proba: ArrayLike) -> tuple[ArrayLike, np.ndarray | bool]:
+    """Even probabilities for the rows that have none, and which rows had some."""
+    if not (isinstance(proba, np.ndarray) and proba.ndim == 2 and proba.dtype.kind == "f"):
+        return proba, True
+    is_scored = ~np.isnan(proba).all(axis=1)
+    if is_scored.all() or not is_scored.any():
+        return proba, True
+    return np.where(is_scored[:, None], proba, 1 / proba.shape[1]), is_scored

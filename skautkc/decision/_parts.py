@@ -116,6 +116,16 @@ class ArrayParts:
         return copies
 
 
+def _joined(X: nw.DataFrame, background: nw.DataFrame) -> nw.DataFrame:
+    """A few rows may hold whole numbers where others hold fractions."""
+    pairs = zip(X.columns, X.schema.dtypes(), background.schema.dtypes(), strict=True)
+    unlike = [name for name, a, b in pairs if a != b and a.is_numeric() and b.is_numeric()]
+    as_floats = [nw.col(name).cast(nw.Float64) for name in unlike]
+    return nw.concat(
+        [part.with_columns(*as_floats) if unlike else part for part in (X, background)]
+    )
+
+
 class FrameParts:
     """The columns of a frame, which keep their types."""
 
@@ -123,7 +133,7 @@ class FrameParts:
         self, X: nw.DataFrame, background: nw.DataFrame | None, text_columns: Collection[int]
     ) -> None:
         self._n_rows, self._background, self._names = len(X), background, X.columns
-        self._pool = X if background is None else nw.concat([X, background])
+        self._pool = X if background is None else _joined(X, background)
         self._texts = {column: X.get_column(X.columns[column]).to_list() for column in text_columns}
         lengths = (len(str(text)) for texts in self._texts.values() for text in texts)
         self.width = len(self._names) + max(lengths, default=0)

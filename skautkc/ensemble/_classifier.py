@@ -90,6 +90,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     ----------
     members_ : dict
         The fitted members, by name. Each of your own is its classifier, fitted to all the rows.
+        What a built-in member holds is private, and may change.
     weights_ : dict
         Each member's share of the blend. The shares add up to 1.
     cv_scores_ : dict
@@ -210,6 +211,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             self._models, held_out = fit_members(
                 roster.members, task, folds, seed=seed, n_jobs=self.n_jobs, verbose=self.verbose
             )
+            # `AutoAcceptClassifier` tells by these whether `cv_proba_` is of the rows that it gets.
+            self._cv_columns, self._cv_keeps_groups = codes, groups is not None
             codes, weights = task.codes[held_out.rows], task.weights[held_out.rows]
             self._blend = Blend.fit(held_out.scores, codes, weights / weights.mean(), seed)
             self._encoder, self._scaler = encoder, scaler

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold, check_cv
 
 from skautkc._validation import as_array, check_count
+from skautkc._validation.folds import dealt_folds
 
 # The positions of the training rows and of the held-out rows.
 Fold = tuple[np.ndarray, np.ndarray]
@@ -34,18 +35,8 @@ def make_folds(
         return Folds(_users_folds(cv, X, y, groups, is_used), rows_are_independent=False)
     n_folds = check_count(cv, "cv", minimum=2)
     if groups is None:
-        return Folds(_dealt_folds(y[is_used], n_folds, seed), rows_are_independent=True)
+        return Folds(dealt_folds(y[is_used], n_folds, seed), rows_are_independent=True)
     return Folds(_group_folds(groups[is_used], n_folds, seed), rows_are_independent=False)
-
-
-def _dealt_folds(y: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
-    """Each class's rows are dealt to the folds in turn, however few they are."""
-    shuffled = np.random.default_rng(seed).permutation(len(y))
-    numbers = np.empty(len(y), dtype=np.int64)
-    numbers[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y)) % n_folds
-    return [
-        (np.flatnonzero(numbers != n), np.flatnonzero(numbers == n)) for n in np.unique(numbers)
-    ]
 
 
 def _group_folds(groups: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
@@ -74,6 +65,8 @@ def _users_folds(
             raise ValueError(f"cv has a split that does not fit X: {error}.") from error
         if np.isin(test, train).any():
             raise ValueError("cv has a split that trains on rows that it also holds out.")
+        if groups is not None and not set(groups[test].tolist()).isdisjoint(groups[train].tolist()):
+            raise ValueError("cv trains on groups that it also holds out. Pass a number of folds.")
         train, test = (places[rows[is_used[rows]]] for rows in (train, test))
         if len(train) and len(test):
             folds.append((train, test))

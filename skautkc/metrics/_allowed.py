@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Set
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -65,8 +66,10 @@ def _as_table(allowed: ArrayLike | Iterable[object], classes: np.ndarray) -> np.
     if values.ndim not in (1, 2):
         raise ValueError(f"allowed must be {_FORMS}; got {allowed!r:.80}.")
     # True and False would match the labels 1 and 0.
-    if values.ndim == 2 or (values.dtype == bool and classes.dtype != bool):
+    if values.ndim == 2:
         return values
+    if values.dtype == bool and classes.dtype != bool:
+        return _in_order_of(classes, values, given)
     columns = find_columns(values, classes)
     if (columns < 0).any():
         raise ValueError(
@@ -74,3 +77,11 @@ def _as_table(allowed: ArrayLike | Iterable[object], classes: np.ndarray) -> np.
             f"{list_labels(values[columns < 0])}. Its classes_ are {list_labels(classes)}."
         )
     return np.isin(np.arange(len(classes)), columns)
+
+
+def _in_order_of(classes: np.ndarray, flags: np.ndarray, given: object) -> np.ndarray:
+    """A Series whose index holds the labels is read by label."""
+    if not is_pandas_series(given):
+        return flags
+    columns = find_columns(as_array(given.index), classes)
+    return flags[np.argsort(columns)] if sorted(columns) == list(range(len(classes))) else flags

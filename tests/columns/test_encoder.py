@@ -152,6 +152,11 @@ def test_a_gap_does_not_change_what_booleans_mean(training, later):
     assert found[:2].tolist() == table.categories[:2].tolist() != [[0], [0]]
 
 
+def test_without_categories_and_text_no_number_is_an_identifier():
+    frame = pd.DataFrame({"id": np.arange(40), "other": np.arange(40) % 3})
+    assert fit(frame, categorical_features=(), text_features=())[0].kinds["id"] == "number"
+
+
 def test_a_frame_of_numbers_keeps_its_columns():
     frame = pd.DataFrame({"id": np.arange(30), "day": 20241231, "x": np.arange(30) % 4, "n": None})
     encoder, table = fit(frame)
@@ -383,6 +388,7 @@ def test_many_categories_take_memory_in_proportion():
 def test_text_needs_no_torch():
     script = (
         "import sys; from skautkc._columns import *;"
-        "Encoder.fit_transform(check_rows(['a b']), ColumnOptions()); sys.exit('torch' in sys.modules)"
+        "Encoder.fit_transform(check_rows(['a b']), ColumnOptions()); "
+        "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -28,7 +28,12 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.acceptance_promise import CASES, Case, Population, simulate
-from skautkc import AutoAcceptClassifier, MirrorDescentClassifier, predict_top_k
+from skautkc import (
+    AUTKCEnsembleClassifier,
+    AutoAcceptClassifier,
+    MirrorDescentClassifier,
+    predict_top_k,
+)
 from skautkc.metrics import true_label_rank
 
 LDA = LinearDiscriminantAnalysis()
@@ -67,7 +72,8 @@ class Remembering(KNeighborsClassifier):
         Remembering.n_fits += 1
         plain = KNeighborsClassifier(**self.get_params())
         self.cv_proba_ = cross_val_predict(plain, X, y, cv=3, method="predict_proba")
-        self.groups_ = groups
+        self.groups_, self._cv_keeps_groups = groups, groups is not None
+        self._cv_columns = np.unique(y, return_inverse=True)[1]
         return super().fit(X, y)
 
 
@@ -203,9 +209,9 @@ def test_groups_keep_copies_of_a_row_from_vouching_for_it():
 
 def test_groups_reach_an_estimator_that_splits_by_them():
     groups = np.arange(600) // 2
-    assert accepting(Remembering(15)).fit(X, Y, groups).estimator_.groups_ is not None
+    assert accepting(Remembering(15)).fit(X, Y, groups=groups).estimator_.groups_ is not None
     search = GridSearchCV(LDA, {}, cv=GroupKFold(2))
-    assert accepting(search).fit(X, Y, groups).accepted_share_ > 0
+    assert accepting(search).fit(X, Y, groups=groups).accepted_share_ > 0
 
 
 def test_a_row_that_is_held_out_again_is_no_new_evidence():
@@ -270,6 +276,26 @@ def test_scores_of_minus_infinity_stay_last():
 def test_bad_settings(params, groups, message):
     model = accepting(**params)
     with pytest.raises(ValueError, match=message):
-        model.fit(X, Y, groups)
+        model.fit(X, Y, groups=groups)
     with pytest.raises(NotFittedError):
         model.accept(X)
+
+
+@pytest.mark.filterwarnings("ignore:target_accuracy=.* is out of reach")
+def test_a_frozen_ensemble_never_passes_its_training_scores_for_held_out_ones():
+    rows, noise = X[:300], np.random.default_rng(0).integers(20, size=300)
+    ensemble = AUTKCEnsembleClassifier(members=["extra_trees"], random_state=0).fit(rows, noise)
+    model = AutoAcceptClassifier(FrozenEstimator(ensemble), target_accuracy=0.8)
+    assert model.fit(rows, noise).accepted_share_ == 0
+    with pytest.warns(UserWarning, match="in another order"):
+        model.fit(rows[::-1], noise[::-1])
+    with pytest.raises(ValueError, match="without groups"):
+        model.fit(rows, noise, groups=np.arange(300) // 3)
+    with pytest.raises(ValueError, match="groups that it also holds out"):
+        ensemble.set_params(cv=[(range(150), range(150, 300))]).fit(rows, noise, groups=noise)
+
+
+def test_a_splitter_goes_before_the_estimators_own_folds():
+    Remembering.n_fits = 0
+    accepting(Remembering()).set_params(cv=[(range(300), range(300, 600))]).fit(X, Y)
+    assert Remembering.n_fits == 2
