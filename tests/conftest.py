@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def pytest_configure(config):
 
             simulated_gpu.install()
             config.stash[SIMULATED] = True
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all of torch and scikit-learn
 
 
 def pytest_terminal_summary(terminalreporter, config):

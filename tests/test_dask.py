@@ -57,6 +57,13 @@ def test_a_cluster_gets_the_serial_scores_and_each_array_once(client):
         assert 0 < len(keys) == len(set(keys)) <= len(SHARED)
 
 
+def test_a_batched_search_runs_on_a_cluster(client):
+    options = SEARCH.get_params(deep=False) | {"verbose": 1}
+    with joblib.parallel_config("dask"):
+        found = BatchedGridSearchCV(**options).fit(X, y).cv_results_["mean_test_score"]
+    np.testing.assert_allclose(found, scores(), atol=0.005)
+
+
 def test_a_killed_worker_loses_nothing(client, tmp_path):
     victim = min(client.run(os.getpid).values())
     begun_at_kill = []
@@ -75,10 +82,3 @@ def test_a_killed_worker_loses_nothing(client, tmp_path):
     killer.join()
     assert 4 <= begun_at_kill[0] < 12
     np.testing.assert_allclose(found, scores())
-
-
-def test_a_batched_search_runs_on_a_cluster(client):
-    options = SEARCH.get_params(deep=False) | {"verbose": 1}
-    with joblib.parallel_config("dask"):
-        found = BatchedGridSearchCV(**options).fit(X, y).cv_results_["mean_test_score"]
-    np.testing.assert_allclose(found, scores(), atol=0.005)

@@ -22,6 +22,10 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples/tickets.csv", tmp_path / "examples")
     suggest = defaults.suggest_training  # the README's search would take half a minute
     monkeypatch.setattr(defaults, "suggest_training", lambda *a: replace(suggest(*a), max_epochs=2))
+    network = defaults.suggest_network
+    monkeypatch.setattr(
+        defaults, "suggest_network", lambda *a: network(*a[:2], (32,) if a[2] is None else a[2])
+    )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     namespace = {"__name__": "snippets"}

@@ -3,21 +3,16 @@
 import os
 import re
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from itertools import takewhile
-from pathlib import Path
 
-import filelock
 import joblib
 from joblib.externals.loky import get_reusable_executor
 
+from skautkc._gpu_slots import claim_slot
 from skautkc._validation import check_count
-
-# In a worker, its slot's lock. The system frees it when the process ends, however that happens.
-_held_locks: list[filelock.BaseFileLock] = []
 
 
 @contextmanager
@@ -60,7 +55,7 @@ def gpu_workers(
     with (
         tempfile.TemporaryDirectory(prefix="skautkc-gpus-") as folder,
         joblib.parallel_config(
-            "loky", n_jobs=len(slots), initializer=_claim_slot, initargs=(folder, slots)
+            "loky", n_jobs=len(slots), initializer=claim_slot, initargs=(folder, slots)
         ),
         nullcontext() if numbers[0] is None else torch.cuda.device(numbers[0]),
     ):
@@ -127,16 +122,3 @@ def _id_of(device: int | str, visible: list[str] | None) -> str:
             f"{visible}. An integer counts among them from 0."
         )
     return id_
-
-
-def _claim_slot(folder: str, slots: list[str]) -> None:
-    """Runs first in each new worker, and returns once the worker holds a slot."""
-    while Path(folder).is_dir():
-        for slot, id_ in enumerate(slots):
-            lock = filelock.FileLock(Path(folder, f"{slot}.lock"), thread_local=False)
-            with suppress(filelock.Timeout):
-                lock.acquire(blocking=False)
-                _held_locks.append(lock)
-                os.environ["CUDA_VISIBLE_DEVICES"] = id_
-                return
-        time.sleep(0.1)

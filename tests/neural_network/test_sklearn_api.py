@@ -41,7 +41,8 @@ def test_a_parallel_search_gets_the_serial_scores(small, blobs):
     grid = {"autkcclassifier__k": [1, 3], "autkcclassifier__lr": [1e-5, 0.03]}
     search = GridSearchCV(make_pipeline(StandardScaler(), small()), grid, scoring=SCORER, cv=2)
     serial = clone(search).fit(*blobs)
-    parallel = search.set_params(n_jobs=2).fit(*blobs)
+    with joblib.parallel_config("threading"):  # test_dask.py has worker processes
+        parallel = search.set_params(n_jobs=2).fit(*blobs)
     scores = [fitted.cv_results_["mean_test_score"] for fitted in (serial, parallel)]
     np.testing.assert_allclose(*scores)
     assert parallel.best_params_["autkcclassifier__lr"] == 0.03

@@ -107,6 +107,7 @@ def test_few_rows_are_regularised_more_unless_they_start_a_stream():
 
 
 def test_auto_values_are_in_fitted_attributes(blobs):
+    blobs = [part[:30] for part in blobs]
     model = AUTKCClassifier(random_state=0).fit(*blobs)
     autos = [
         name for name, value in model.get_params().items() if value == "auto" and name != "device"

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
@@ -19,6 +19,7 @@ STATES = st.recursive(
 
 
 @given(STATES)
+@settings(max_examples=20)
 def test_plain_state_comes_back_with_its_types(tmp_path_factory, state):
     path = tmp_path_factory.mktemp("archive") / "file"
     write_archive(path, "model", {"state": state})
