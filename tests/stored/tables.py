@@ -33,10 +33,11 @@ def fit_models(X, y):
     ensemble = AUTKCEnsembleClassifier(cv=2, random_state=0, device="cpu")
     minutes = np.arange(800.0)[:, None]
     return {
-        "network": small().fit(X, y),
         "stream": small(hidden_layer_sizes=()).partial_fit(X, y, classes=y).add_classes(["other"]),
         "ensemble": ensemble.fit(X, y),
-        "auto_accept": AutoAcceptClassifier(small(max_epochs=30), target_accuracy=0.3).fit(X, y),
+        "auto_accept": AutoAcceptClassifier(small(max_epochs=30, lr=0.1), target_accuracy=0.2).fit(
+            X, y
+        ),
         "waves": small(hidden_layer_sizes="auto").fit(minutes, minutes[:, 0] // 20 % 3),
     }
 
@@ -56,6 +57,7 @@ def write(folder):
     tiny = Shape(hidden_layer_sizes=(3,), dropout=0.1, input_dropout=0.1)
     with mock.patch.object(defaults, "suggest_network", return_value=tiny):  # for small files
         models = fit_models(X, y)
+    models["network"] = small().fit(X, y)
     assert hasattr(models["waves"].module_, "waves")
     for name, model in models.items():
         save_model(model, folder / f"{name}.safetensors")

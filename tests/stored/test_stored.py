@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from skautkc._state import FORMAT_VERSION
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
 from tests.stored import checkpoints, models, signatures, tables
 from tests.stored.basics import checkpointed, output
 from tests.stored.samples import X, Y
 
+FOLDERS = [Path(__file__).parent / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+
+@pytest.fixture(params=FOLDERS, ids=lambda path: path.name)
 def folder(request):
     return request.param
 
@@ -118,7 +121,7 @@ def test_released_names_keep_their_parameters_positions_and_defaults(folder):
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(Path(__file__).parent.glob("v*/tables")), ids=lambda path: path.parent.name
+    "folder", [folder / "tables" for folder in FOLDERS[1:]], ids=lambda path: path.parent.name
 )
 def test_models_of_a_frame(folder, tmp_path, epochs):
     expected, (rows, y) = read_json(folder / "outputs.json"), tables.read_rows(folder)
