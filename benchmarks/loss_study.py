@@ -175,10 +175,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--sets", nargs="+", help="the names of some sets; by default, all")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    folders = sorted(path.parent for path in args.folder.glob("*/train.csv.gz"))
-    sets = {folder.name: read_set(folder) for folder in folders}
+    names = args.sets or sorted(path.parent.name for path in args.folder.glob("*/train.csv.gz"))
+    sets = {name: read_set(args.folder / name) for name in names}
     tables = {n: s for n, s in sets.items() if not text_columns(s[0].drop(columns="label"))}
     if not tables:
         parser.error(f"{args.folder} has no folder with a train.csv.gz that has no text")
