@@ -51,7 +51,8 @@ def suggest_training(n_rows: int, spec: FeatureSpec, optimizer: str | None) -> S
     if optimizer == "sgd":
         lr, weight_decay = (0.1, 1e-4) if n_numbers else (0.5, 1e-5)
     elif is_linear:
-        lr, weight_decay = min(0.1, 1.6 / (n_numbers + entries + 1e-9)), 0.1 if is_wide else 1e-3
+        lr = min(0.1, 1.6 / max(1.0, n_numbers + entries))
+        weight_decay = 0.1 if n_numbers >= MANY_NUMBERS else 0.02 if is_wide else 1e-3
     elif is_wide:
         lr, weight_decay = 0.004, 0.2
     else:
@@ -72,9 +73,9 @@ def suggest_adamw_eps(spec: FeatureSpec) -> float | None:
     """With its usual eps, AdamW gives a rare column steps as long as a common one's."""
     if spec.layout is None or not spec.sparse_input:
         return None
-    return (
-        1e-5 if _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns)) else 1e-4
-    )
+    if not _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns)):
+        return 1e-4
+    return 2e-3 if spec.hidden_layer_sizes == () else 1e-5  # a linear model has no dropout
 
 
 def _is_wide(n_numbers: int, entries_per_row: float, n_sparse: int) -> bool:
