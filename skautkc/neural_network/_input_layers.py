@@ -61,6 +61,8 @@ class Rescale(nn.Module):
         self.register_buffer("sparse_scale", torch.tensor(sparse_scale, dtype=torch.float32))
         self.register_buffer("gap_columns", torch.tensor(gap_columns))
         self.clip = clip
+        is_unscaled = not mean.any() and bool((scale == 1).all())
+        self._only_fills_gaps = is_unscaled and clip == "none" and not len(gap_columns)
 
     def forward(self, inputs: Tensor | MixedRows) -> Tensor | MixedRows:
         if not isinstance(inputs, MixedRows):
@@ -74,6 +76,8 @@ class Rescale(nn.Module):
         return MixedRows(None if dense is None else self._numbers(dense), terms)
 
     def _numbers(self, raw: Tensor) -> Tensor:
+        if self._only_fills_gaps:
+            return raw.float().nan_to_num(0.0, torch.inf, -torch.inf)
         scaled = (raw - self.mean.to(raw.dtype)).div_(self.scale.to(raw.dtype)).float()
         scaled = scaled.nan_to_num(0.0, torch.inf, -torch.inf)
         if self.clip == "soft":
