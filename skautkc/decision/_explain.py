@@ -246,8 +246,10 @@ def _text_columns(
         # A model that was fitted on an array knows its columns by position, but earlier steps of
         # a Pipeline may have moved them.
         by_position = kinds if is_direct else {}
-        by_name = {name: kind for name, kind in kinds.items() if isinstance(name, str)}
-        return [i for n, i in positions.items() if by_name.get(n, by_position.get(i)) == "text"]
+        by_name: dict[Hashable, str] = {
+            name: kind for name, kind in kinds.items() if isinstance(name, str)
+        }
+        return [i for n, i in positions.items() if by_name.get(n, by_position.get(i, "")) == "text"]
     wanted = [text_features] if isinstance(text_features, str) else list(text_features)
     known: dict[Hashable, int] = {position: position for position in range(len(names))}
     known |= positions

@@ -78,7 +78,7 @@ def _without_gaps(proba: ArrayLike) -> tuple[ArrayLike, np.ndarray | bool]:
     """Even probabilities for the rows that have none, and which rows had some."""
     if not (isinstance(proba, np.ndarray) and proba.ndim == 2 and proba.dtype.kind == "f"):
         return proba, True
-    is_scored = ~np.isnan(proba).all(axis=1)
+    is_scored = np.asarray(~np.isnan(proba).all(axis=1))
     if is_scored.all() or not is_scored.any():
         return proba, True
     return np.where(is_scored[:, None], proba, 1 / proba.shape[1]), is_scored
