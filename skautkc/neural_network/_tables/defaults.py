@@ -21,7 +21,9 @@ def suggest_network(n_rows: int, layout: Layout, hidden: tuple[int, ...] | None)
     """
     n_columns = layout.dense_width + len(layout.sparse_columns)
     layers: tuple[int, ...]
-    if _is_wide(len(layout.dense_columns), layout.entries_per_row, len(layout.sparse_columns)):
+    n_numbers = len(layout.dense_columns)
+    is_wide = _is_wide(n_numbers, layout.entries_per_row, len(layout.sparse_columns))
+    if is_wide:
         layers, dropout = (256 if n_columns > _MANY_SPARSE_COLUMNS else 1024,), 0.3
     else:
         layers = (256 if n_columns > _MANY_SPARSE_COLUMNS else 512, 256)
@@ -32,8 +34,10 @@ def suggest_network(n_rows: int, layout: Layout, hidden: tuple[int, ...] | None)
         hidden = layers if n_columns * layers[0] <= _MAX_FIRST_LAYER_WEIGHTS else ()
     # A row can spare some of its values in so far as it has many.
     input_dropout = 0.4 * min(1.0, layout.entries_per_row / _MANY_ENTRIES)
-    if hidden and len(layout.dense_columns) >= MANY_NUMBERS:
+    if hidden and n_numbers >= MANY_NUMBERS:
         input_dropout = max(input_dropout, 0.2)
+    elif hidden and not is_wide:  # unlike n-grams, these columns seldom stand in for each other
+        input_dropout = min(input_dropout, 0.2)
     return Shape(
         hidden_layer_sizes=hidden,
         dropout=dropout if hidden else 0.0,
