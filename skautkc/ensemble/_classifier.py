@@ -27,7 +27,7 @@ from skautkc._validation import (
 )
 from skautkc.ensemble._blend import Blend
 from skautkc.ensemble._features import Features, FeatureScaler
-from skautkc.ensemble._fitting import fit_members, mean_scores, one_thread
+from skautkc.ensemble._fitting import fit_members, member_scores, one_thread
 from skautkc.ensemble._folds import make_folds
 from skautkc.ensemble._member import Device, Task
 from skautkc.ensemble._roster import (
@@ -46,7 +46,7 @@ _BLOCK_CELLS = 2**22
 
 
 class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
-    """Networks, forests, a kernel model and a linear model, blended by their held-out scores.
+    """A network, forests, a kernel model and a linear model, blended by their held-out scores.
 
     It takes the same X as `AUTKCClassifier`, and needs no tuning. Each member scores the training
     rows as if it had not seen them, and the blend learns from those scores alone how far to trust
@@ -58,7 +58,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         Names of built-in members, and ``(name, classifier)`` pairs of your own. "auto" is those
         built-in members that suit the data:
 
-        - "network": the mean of an `AUTKCClassifier` of all the rows and those of two folds.
+        - "network": an `AUTKCClassifier` with its defaults.
         - "forest" and "extra_trees": trees with the best splits and large leaves, and trees with
           random splits that are grown to the end.
         - "kernel": kernel ridge regression.
@@ -270,8 +270,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     def members_(self) -> dict[str, object]:
         check_is_fitted(self)
         return {
-            name: models[0].classifier if isinstance(models[0], UsersModel) else models
-            for name, models in self._models.items()
+            name: model.classifier if isinstance(model, UsersModel) else model
+            for name, model in self._models.items()
         }
 
     @property
@@ -309,7 +309,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             block = features.take(rows)
             log_proba[rows] = self._blend.log_proba(
                 {
-                    name: mean_scores(name, self._models[name], block, self.device)
+                    name: member_scores(name, self._models[name], block, self.device)
                     for name, weight in self._blend.weights.items()
                     if weight
                 }

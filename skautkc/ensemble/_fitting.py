@@ -16,10 +16,6 @@ from skautkc.ensemble._features import Features
 from skautkc.ensemble._folds import Fold, Folds
 from skautkc.ensemble._member import Device, Member, Model, ShortcutMember, Task
 
-# More models would slow predictions for little gain, and one of few rows would spoil the mean.
-_MAX_KEPT_FOLDS = 2
-_MIN_KEPT_SHARE = 0.65
-
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -36,7 +32,6 @@ class _Job:
     seed: int
     fold: Fold | None
     """None trains on all the rows."""
-    keeps_model: bool = True
     leaves_out: bool = False
 
 
@@ -48,10 +43,10 @@ def fit_members(
     seed: int,
     n_jobs: int | None,
     verbose: bool,
-) -> tuple[dict[str, list[Model]], HeldOut]:
-    """Each member's models, whose scores are to be averaged, and its held-out scores."""
+) -> tuple[dict[str, Model], HeldOut]:
+    """Each member's model of all the rows, and its held-out scores."""
     rngs = {name: _generator(name, seed) for name in members}
-    models: dict[str, list[Model]] = {}
+    models: dict[str, Model] = {}
     sums = {name: np.zeros((len(task), task.n_classes), np.float32) for name in members}
     counts = {name: np.zeros(len(task), np.float32) for name in members}
     parallel = Parallel(n_jobs, return_as="generator", batch_size=1)
@@ -63,13 +58,14 @@ def fit_members(
         for name, member in members.items()
     )
     for name, (member, whole) in zip(members, progress(begun, "Tuning", len(members)), strict=True):
-        models[name] = [] if whole is None else [whole]
+        if whole is not None:
+            models[name] = whole
         jobs += _plan(name, member, task, folds, rngs[name], has_whole=whole is not None)
 
     results = parallel(delayed(_run)(job, task) for job in jobs)
     for job, (model, scores) in zip(jobs, progress(results, "Fitting", len(jobs)), strict=True):
         if model is not None:
-            models[job.name].append(model)
+            models[job.name] = model
         if scores is not None:
             rows = slice(None) if job.fold is None else job.fold[1]
             sums[job.name][rows] += scores
@@ -77,12 +73,12 @@ def fit_members(
 
     held_out = np.flatnonzero(np.all(list(counts.values()), axis=0))
     means = {name: sums.pop(name)[held_out] / counts[name][held_out, None] for name in members}
-    return models, HeldOut(held_out, means)
+    return {name: models[name] for name in members}, HeldOut(held_out, means)
 
 
-def mean_scores(name: str, models: list[Model], features: Features, device: Device) -> np.ndarray:
+def member_scores(name: str, model: Model, features: Features, device: Device) -> np.ndarray:
     with _naming(name):
-        return np.mean([model.scores(features, device) for model in models], axis=0)
+        return model.scores(features, device)
 
 
 def _generator(name: str, seed: int) -> np.random.Generator:
@@ -102,10 +98,8 @@ def _plan(
         return
     if not has_whole:
         yield _Job(name, member, _draw(rng), None)
-    # The last folds are the ones to keep, since a split by time gives those the most rows.
-    for number, fold in enumerate(reversed(folds.splits)):
-        is_worth_keeping = len(fold[0]) >= _MIN_KEPT_SHARE * len(task) and number < _MAX_KEPT_FOLDS
-        yield _Job(name, member, _draw(rng), fold, member.averages_folds and is_worth_keeping)
+    for fold in folds.splits:
+        yield _Job(name, member, _draw(rng), fold)
 
 
 def _begin(
@@ -124,8 +118,8 @@ def _run(job: _Job, task: Task) -> tuple[Model | None, np.ndarray | None]:
         train, test = task.take(job.fold[0]), task.features.take(job.fold[1])
         if np.ptp(train.codes) == 0:  # nothing can be fitted to one class
             return None, train.indicators()[[0]].toarray().repeat(len(test), axis=0)
-        model = job.member.fit(train, job.seed)
-        return model if job.keeps_model else None, model.scores(test, task.device)
+        # Averaging the folds' networks gained nothing on held-out rows, so none is kept.
+        return None, job.member.fit(train, job.seed).scores(test, task.device)
 
 
 @contextmanager

@@ -64,8 +64,6 @@ class Member(ABC):
     """A way to fit a `Model`."""
 
     model_type: ClassVar[type[Model]]
-    # Whether the folds' models are kept, and averaged with the one of all the rows.
-    averages_folds: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, task: Task, seed: int) -> Model:

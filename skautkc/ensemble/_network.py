@@ -1,4 +1,4 @@
-"""Our own networks: one of all the rows, and one for each fold."""
+"""Our own network as a member."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -36,7 +36,6 @@ class NetworkModel(Model):
 @dataclass(frozen=True)
 class Network(Member):
     model_type = NetworkModel
-    averages_folds = True
     max_epochs: int | str = "auto"
     weight_decay: float | str = "auto"
 

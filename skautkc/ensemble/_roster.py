@@ -87,17 +87,14 @@ def users_classifiers(members: object) -> dict[str, BaseEstimator]:
     return {str(name): value for name, value in pairs if isinstance(value, BaseEstimator)}
 
 
-def models_to_state(models: dict[str, list[Model]]) -> dict[str, Any]:
+def models_to_state(models: dict[str, Model]) -> dict[str, Any]:
     """A user's member may have a built-in one's name, so each is marked."""
-    return {
-        name: (isinstance(own[0], UsersModel), [model.to_state() for model in own])
-        for name, own in models.items()
-    }
+    return {name: (isinstance(one, UsersModel), one.to_state()) for name, one in models.items()}
 
 
-def models_from_state(state: dict[str, Any]) -> dict[str, list[Model]]:
+def models_from_state(state: dict[str, Any]) -> dict[str, Model]:
     models = {}
-    for name, (is_users, states) in state.items():
+    for name, (is_users, own) in state.items():
         model_type = UsersModel if is_users else BUILT_IN[name].model_type
-        models[name] = [model_type.from_state(one) for one in states]
+        models[name] = model_type.from_state(own)
     return models

@@ -38,7 +38,6 @@ def test_rows_that_are_never_held_out_have_no_probabilities(blobs):
     model = ensemble(["kernel", "network"], cv=TimeSeriesSplit(3)).fit(*blobs)
     assert np.isnan(model.cv_proba_[:60]).all()
     np.testing.assert_allclose(model.cv_proba_[60:].sum(axis=1), 1, rtol=1e-5)
-    assert len(model.members_["network"]) == 2, "the networks of 60 and 120 rows are dropped"
 
 
 def test_repeated_folds_are_averaged(blobs):
