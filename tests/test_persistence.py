@@ -160,7 +160,9 @@ def test_the_module_and_the_device_reach_a_wrapped_network(blobs, path):
 def test_an_accepting_ensemble_rests_on_its_cv_proba_and_comes_back(blobs, path):
     X, y = blobs[0][:, :4], blobs[1]
     ensemble = AUTKCEnsembleClassifier(members=["kernel"], random_state=0)
-    model = AutoAcceptClassifier(ensemble, target_accuracy=0.82).fit(X, y, groups=np.arange(240) // 2)
+    model = AutoAcceptClassifier(ensemble, target_accuracy=0.82).fit(
+        X, y, groups=np.arange(240) // 2
+    )
     held_out = model.estimator_.cv_proba_
     surest = np.argsort(-held_out.max(axis=1))[: round(240 * model.accepted_share_)]
     is_right = held_out.argmax(axis=1) == y

@@ -24,7 +24,7 @@ def suggest_network(n_rows: int, layout: Layout, hidden: tuple[int, ...] | None)
     n_numbers = len(layout.dense_columns)
     is_wide = _is_wide(n_numbers, layout.entries_per_row, len(layout.sparse_columns))
     if is_wide:
-        layers, dropout = (256 if n_columns > _MANY_SPARSE_COLUMNS else 1024,), 0.3
+        layers, dropout = ((256,), 0.5) if n_columns > _MANY_SPARSE_COLUMNS else ((1024,), 0.3)
     else:
         layers = (256 if n_columns > _MANY_SPARSE_COLUMNS else 512, 256)
         # These layers are too large for few rows, as the user's own need not be.
@@ -77,9 +77,9 @@ def suggest_adamw_eps(spec: FeatureSpec) -> float | None:
     """With its usual eps, AdamW gives a rare column steps as long as a common one's."""
     if spec.layout is None or not spec.sparse_input:
         return None
-    if not _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns)):
-        return 1e-4
-    return 2e-3 if spec.hidden_layer_sizes == () else 1e-5  # a linear model has no dropout
+    is_like_text = _is_wide(0, spec.layout.entries_per_row, len(spec.layout.sparse_columns))
+    is_linear = spec.hidden_layer_sizes == ()
+    return 2e-3 if is_like_text and is_linear else 1e-4  # a linear model has no dropout
 
 
 def _is_wide(n_numbers: int, entries_per_row: float, n_sparse: int) -> bool:
