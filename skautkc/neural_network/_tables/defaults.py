@@ -35,7 +35,8 @@ def suggest_network(n_rows: int, layout: Layout, hidden: tuple[int, ...] | None)
     # A row can spare some of its values in so far as it has many.
     input_dropout = 0.4 * min(1.0, layout.entries_per_row / _MANY_ENTRIES)
     if hidden and n_numbers >= MANY_NUMBERS:
-        input_dropout = max(input_dropout, 0.2)
+        # Noise in the input stands in for rows, so more rows need less of it.
+        input_dropout = max(input_dropout, 0.2 * min(1.0, math.sqrt(_AMPLE_ROWS / n_rows)))
     elif hidden and not is_wide:  # unlike n-grams, these columns seldom stand in for each other
         input_dropout = min(input_dropout, 0.2)
     return Shape(
