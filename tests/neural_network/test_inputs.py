@@ -229,3 +229,10 @@ def test_a_price_beside_one_hot_columns_does_not_drown_them(hidden, n_columns, s
 def test_nullable_and_object_labels_keep_their_values(small, y, kind):
     classes = small().fit(np.eye(4), y).classes_
     assert (classes.tolist(), classes.dtype.kind) == (sorted(set(y.tolist())), kind)
+
+
+@pytest.mark.parametrize(("n_rows", "expected"), [(500, 0.2), (12_000, 0.2), (48_000, 0.1)])
+def test_many_numbers_are_dropped_less_where_rows_are_ample(n_rows, expected):
+    X = np.random.default_rng(0).standard_normal((n_rows, 128), dtype=np.float32)
+    model = AUTKCClassifier(hidden_layer_sizes=(4,), max_epochs=1, batch_size=4096)
+    assert model.fit(X, X[:, :3].argmax(axis=1)).input_dropout_ == expected
