@@ -33,7 +33,8 @@ def make_frame(
         is_gap = [cell.strip() in reader.gaps for cell in cells.tolist()]
         others[position] = np.where(is_gap, np.nan, cells)
     parts = [frame[floats], frame[integers].astype(np.int64), pd.DataFrame(others, frame.index)]
-    return pd.concat(parts, axis=1)
+    # pandas 2 warns about a part that has no columns.
+    return pd.concat([part for part in parts if part.shape[1]] or parts[:1], axis=1)
 
 
 def find_spoilt_numbers(cells: np.ndarray, reader: CellReader) -> tuple[int, str] | None:
