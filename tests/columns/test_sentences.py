@@ -20,7 +20,8 @@ def folder(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("bert")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "card", "is", "lost", "refund"]
-    BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(words))
+    BertTokenizer(str(folder / "vocab.txt")).save_pretrained(folder)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     BertModel(BertConfig(vocab_size=10, num_hidden_layers=1, **sizes)).save_pretrained(folder)
     return folder

@@ -112,7 +112,10 @@ def test_duckdbs_own_troubles_are_not_blamed_on_the_file(tmp_path):
         database.execute("SET memory_limit = '1MB'; SELECT list(range) FROM range(10000000)")
 
 
-def test_ctrl_c_during_a_query_stays_a_keyboard_interrupt(tmp_path):
+def test_ctrl_c_during_a_query_stays_a_keyboard_interrupt(tmp_path, request):
+    # A shell's background jobs start with this signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     with pytest.raises(KeyboardInterrupt), connect(tmp_path) as database:  # noqa: PT012
         database.execute("SET threads = 1")  # only the calling thread looks for signals
         threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()

@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from skautkc import AUTKCClassifier, predict_top_k
@@ -56,7 +56,7 @@ def as_objects(columns):
 def test_planted_causes_come_first_in_the_users_names(planted, convert):
     X, y = convert(planted[0]), planted[1]
     encoder = make_column_transformer(
-        (OneHotEncoder(), [2]), (CountVectorizer(), 3), remainder="passthrough"
+        (StandardScaler(), [0, 1]), (OneHotEncoder(), [2]), (CountVectorizer(), 3)
     )
     model = make_pipeline(encoder, LogisticRegression()).fit(X, y)
     options = {"text_features": ["note"], "feature_names": list(planted[0])}

@@ -81,7 +81,7 @@ def test_a_batch_follows_the_steps_of_its_single_fits(params, grid):
 def test_frames_and_sparse_rows_with_weights(kind, hidden):
     rows, y = tickets(100)
     if kind == "sparse":
-        rows = sparse.random_array((100, 400), density=0.02, format="csr", rng=0)
+        rows = sparse.random_array((100, 400), density=0.02, format="csr", random_state=0)
     model, weights = small(hidden_layer_sizes=hidden, class_weight="balanced"), np.arange(100) % 4
 
     def weighted_trace(model, X, y, sample_weight):

@@ -129,7 +129,7 @@ def test_a_read_only_memmap_is_never_copied(small, tmp_path, dtype):
 
 
 def test_a_sparse_matrix_is_never_made_dense(small):
-    X = sparse.random_array((2000, 100_000), density=1e-4, format="csr", rng=0)
+    X = sparse.random_array((2000, 100_000), density=1e-4, format="csr", random_state=0)
     model = small(hidden_layer_sizes=(), max_epochs=1, batch_size=500)
     model.fit(X[:30], np.arange(30) % 3)
     assert peak_bytes(lambda: model.fit(X, np.arange(2000) % 3).predict(X)) < 20e6
