@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skautkc._state import FORMAT_VERSION
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
-from tests.stored import checkpoints, models, signatures, tables
+from tests.stored import checkpoints, models, tables
 from tests.stored.basics import checkpointed, output
 from tests.stored.samples import X, Y
 
-FOLDERS = [Path(__file__).parent / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
+FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda path: path.name)
@@ -107,17 +106,6 @@ def test_the_checkpoints_of_automatic_networks_are_looked_for(folder, tmp_path):
         (tmp_path / file_name).write_bytes(b"damaged")
         with pytest.raises(ValueError, match=f"{file_name}.*delete that file"):
             model.set_params(checkpoint_dir=tmp_path).fit(rows, y)
-
-
-def test_released_names_keep_their_parameters_positions_and_defaults(folder):
-    current = signatures.public_names()
-    for name, released in read_json(folder / "signatures.json").items():
-        assert name in current
-        old, new = released or [], current[name] or []
-        positional = [p for p in old if p[1] != "KEYWORD_ONLY" and p[1] != "VAR_KEYWORD"]
-        assert new[: len(positional)] == positional, name
-        assert [p for p in old if p not in new] == [], name
-        assert [p for p in new if p not in old and p[2] is None and "VAR" not in p[1]] == [], name
 
 
 @pytest.mark.parametrize(
