@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_format_version(version: int) -> None:
@@ -34,6 +34,10 @@ class VersionedState(BaseEstimator):
         """
         return {}
 
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        """A stored state of any format, in today's. The work belongs in `_migrations`."""
+        return state
+
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Replace live objects, such as torch modules, by plain data."""
         return attributes
@@ -53,6 +57,7 @@ class VersionedState(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format_version(state["format_version"])
+        state = self._upgraded(state)
         signature = inspect.signature(type(self)).parameters
         defaults = {name: p.default for name, p in signature.items() if p.default is not p.empty}
         added = self._params_of_format(state["format_version"])
