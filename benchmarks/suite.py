@@ -1,21 +1,12 @@
 """Untuned models on a folder of real tables and texts, beside a linear model.
 
-python -m benchmarks.suite path/to/suite --models linear network ensemble --out suite.jsonl
+python -m benchmarks.suite path/to/suite --models linear network ensemble
 
 Each set is a folder with train.csv.gz and test.csv.gz, whose target is in the column "label".
-Every fit runs in a process of its own, on one thread, and is added to --out as it ends, so that
-the same command resumes. Seconds are CPU seconds of `fit`; memory is the whole process's peak.
+`benchmarks.runner` says how fits are measured and resumed.
 """
 
-import argparse
-import json
-import resource
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,30 +18,9 @@ from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
-from threadpoolctl import threadpool_limits
 
-import skautkc
-from benchmarks.timing import print_hardware
-from skautkc.metrics import make_autkc_scorer, predict_top_k
-
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-MEASURES = {
-    "autkc_5": "AUTKC@5, percent",
-    "top_1": "Top-1 accuracy, percent",
-    "calibration_error": "Expected calibration error of the top label, percent",
-    "seconds": "CPU seconds to fit",
-    "megabytes": "Peak memory, MB",
-    "row_ms": "CPU milliseconds to predict one row",
-}
-
-
-def read_set(folder, validation=False):
-    """The training and test frames, or else three quarters and one quarter of the first."""
-    options = {"dtype": {"label": str}, "keep_default_na": False, "na_values": [""]}
-    train = pd.read_csv(folder / "train.csv.gz", **options)
-    if validation:
-        return train_test_split(train, test_size=0.25, random_state=0)
-    return train, pd.read_csv(folder / "test.csv.gz", **options)
+from benchmarks.runner import MINILM, fit_ours, measure, read_set, run  # noqa: F401
+from skautkc.metrics import make_autkc_scorer
 
 
 def text_columns(X):
@@ -84,11 +54,6 @@ def fit_linear(X, y, seed):
     return make_pipeline(encoded_by_hand(X, make_union(words, characters)), model).fit(X, y)
 
 
-def fit_hand_encoded(X, y, seed):
-    encoder = encoded_by_hand(X, TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2))
-    return make_pipeline(encoder, skautkc.AUTKCClassifier(random_state=seed)).fit(X, y)
-
-
 def fit_lightgbm(X, y, seed):
     """Stops early on a fifth of the rows, then trains that long on all of them."""
     import lightgbm
@@ -119,99 +84,22 @@ def fit_lightgbm(X, y, seed):
     return make_pipeline(FunctionTransformer(with_categories), model)
 
 
-def fit_ours(estimator_name, X, y, seed, **params):
-    return getattr(skautkc, estimator_name)(random_state=seed, **params).fit(X, y)
-
-
-MODELS = {
-    "linear": fit_linear,
-    "lightgbm": fit_lightgbm,
-    "hand-encoded": fit_hand_encoded,
+PEERS = {"linear": fit_linear, "lightgbm": fit_lightgbm}
+OURS = {
     "network": partial(fit_ours, "AUTKCClassifier"),
+    "network-no-hidden": partial(fit_ours, "AUTKCClassifier", hidden_layer_sizes=()),
     "network+minilm": partial(fit_ours, "AUTKCClassifier", text_encoder=MINILM),
     "ensemble": partial(fit_ours, "AUTKCEnsembleClassifier"),
     "ensemble+minilm": partial(fit_ours, "AUTKCEnsembleClassifier", text_encoder=MINILM),
 }
 
 
-def applies(model_name, X):
-    if model_name == "lightgbm":
-        return not text_columns(X)
-    return bool(text_columns(X)) or not model_name.endswith("+minilm")
-
-
-def calibration_error(confidence, is_right, n_bins=15):
-    """The mean gap between confidence and accuracy, over bins of equal width."""
-    bins = np.minimum((confidence * n_bins).astype(int), n_bins - 1)
-    return np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins)
-
-
-def measure(fit, train, test, seed):
-    X, X_test = train.drop(columns="label"), test.drop(columns="label")
-    if fit not in (fit_linear, fit_lightgbm):  # so that torch's imports are not timed
-        skautkc.AUTKCClassifier(max_epochs=2).fit(np.eye(4), [0, 1, 0, 1])
-    with threadpool_limits(1):
-        start = time.process_time()
-        model = fit(X, train["label"], seed)
-        result = {"seconds": time.process_time() - start}
-        result["autkc_5"] = 100 * make_autkc_scorer(k=5)(model, X_test, test["label"])
-        result["top_1"] = 100 * make_autkc_scorer(k=1)(model, X_test, test["label"])
-        if hasattr(model, "predict_proba"):
-            labels, proba = predict_top_k(model, X_test, k=1, response_method="predict_proba")
-            is_right = labels[:, 0] == test["label"].to_numpy()
-            result["calibration_error"] = 100 * calibration_error(proba[:, 0], is_right)
-        start = time.process_time()
-        for row in range(20):
-            model.predict(X_test[row : row + 1])
-        result["row_ms"] = 1000 * (time.process_time() - start) / 20
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    result["megabytes"] = peak / (2**20 if sys.platform == "darwin" else 2**10)
-    return {name: round(float(value), 3) for name, value in result.items()}
-
-
-def print_tables(results):
-    frame = pd.DataFrame(results)
-    for name in filter(frame.__contains__, MEASURES):
-        table = frame.pivot(index="set", columns="model", values=name)
-        table.loc["mean"] = table.mean(skipna=False)
-        print(f"\n{MEASURES[name]}\n{table.round(2).to_string(na_rep='')}")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=["linear", "network"])
-    parser.add_argument("--sets", nargs="+", help="the names of some sets; by default, all")
-    parser.add_argument("--out", type=Path, default=Path("suite.jsonl"))
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--validation", action="store_true", help="score on a quarter of the training rows"
-    )
-    args = parser.parse_args()
-    sets = args.sets or sorted(path.parent.name for path in args.folder.glob("*/train.csv.gz"))
-    if not sets:
-        parser.error(f"{args.folder} has no folder with a train.csv.gz in it")
-    print_hardware()
-    run = {"validation": args.validation, "seed": args.seed}
-    lines = args.out.read_text().splitlines() if args.out.exists() else []
-    results = [result for result in map(json.loads, lines) if run.items() <= result.items()]
-    for name in sets:
-        train, test = read_set(args.folder / name, args.validation)
-        for model in args.models:
-            job = {"set": name, "model": model} | run
-            is_done = any(job.items() <= result.items() for result in results)
-            if is_done or not applies(model, train.drop(columns="label")):
-                continue
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                results.append(
-                    job | process.submit(measure, MODELS[model], train, test, args.seed).result()
-                )
-            with args.out.open("a") as file:
-                print(json.dumps(results[-1]), file=file)
-            print(results[-1], flush=True)
-    if results:
-        print_tables(results)
+def choose_fit(model, folder, X):
+    has_text = bool(text_columns(X))
+    if (model == "lightgbm" and has_text) or (model.endswith("+minilm") and not has_text):
+        return None
+    return (PEERS | OURS)[model]
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, choose_fit, PEERS, OURS, default_models=["linear", "network"])
