@@ -16,23 +16,27 @@ _CALLS_PER_BATCH = 8
 def make_augment(augment: object) -> Augment | None:
     if callable(augment):
         return partial(_apply_transform, augment)
-    if isinstance(augment, str) and augment == "flip":
-        return partial(_flip_and_shift, reach=0)
     if augment is None or isinstance(augment, bool | np.bool_):
-        return partial(_flip_and_shift, reach=1 / 8) if augment else None
+        return partial(_flip_and_shift, flip=True, shift=True) if augment else None
+    if isinstance(augment, str) and augment in ("flip", "shift"):
+        return partial(_flip_and_shift, flip=augment == "flip", shift=augment == "shift")
     raise ValueError(
-        f"augment must be True, False, 'flip' or a torchvision transform, got {augment!r}."
+        "augment must be 'shift', 'flip', True for both, False or a torchvision transform, "
+        f"got {augment!r}."
     )
 
 
-def _flip_and_shift(images: Tensor, generator: torch.Generator, *, reach: float) -> Tensor:
+def _flip_and_shift(
+    images: Tensor, generator: torch.Generator, *, flip: bool, shift: bool
+) -> Tensor:
     """Flip half of the images, and crop each from its own mirrored surroundings, in one gather."""
     n_images, size, device = len(images), images.shape[-1], images.device
-    limit = int(reach * size)
+    limit = size // 8 if shift else 0
     draw = partial(torch.randint, generator=generator, device=device)
     shifted = torch.arange(size, device=device) + draw(-limit, limit + 1, (2, n_images, 1))
     rows, columns = (size - 1) - ((size - 1) - shifted.abs()).abs()
-    columns = torch.where(draw(2, (n_images, 1)).bool(), columns.flip(1), columns)
+    if flip:
+        columns = torch.where(draw(2, (n_images, 1)).bool(), columns.flip(1), columns)
     each = torch.arange(n_images, device=device)[:, None, None]
     return images.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
 

@@ -73,8 +73,10 @@ def test_a_transform_runs_only_in_training(small, pictures):
         small(augment=v2.ToDtype(torch.float32, scale=True)).fit(*pictures)
 
 
-@pytest.mark.parametrize(("augment", "reach"), [(True, 2), ("flip", 0)])
-def test_each_image_gets_its_own_flip_and_crop(pictures, augment, reach):
+@pytest.mark.parametrize(
+    ("augment", "reach", "steps"), [(True, 2, (1, -1)), ("flip", 0, (1, -1)), ("shift", 2, (1,))]
+)
+def test_each_image_gets_its_own_flip_and_crop(pictures, augment, reach, steps):
     image = pictures[0][0]
     padded = np.pad(image, [(reach, reach), (reach, reach), (0, 0)], mode="reflect")
     crops = [padded[i : i + 16, j : j + 16] for i, j in np.ndindex(2 * reach + 1, 2 * reach + 1)]
@@ -82,7 +84,7 @@ def test_each_image_gets_its_own_flip_and_crop(pictures, augment, reach):
     changed = make_augment(augment)(batch, torch.Generator().manual_seed(0))
     assert changed.is_contiguous(memory_format=torch.channels_last)
     assert {picture.numpy().tobytes() for picture in changed.permute(0, 2, 3, 1)} == {
-        crop[:, ::step].tobytes() for crop in crops for step in (1, -1)
+        crop[:, ::step].tobytes() for crop in crops for step in steps
     }
 
 
