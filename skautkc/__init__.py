@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from skautkc._codebook import Codebook
     from skautkc.decision import AutoAcceptClassifier
     from skautkc.ensemble import AUTKCEnsembleClassifier
     from skautkc.feature_extraction import BackboneFeatures
@@ -19,6 +20,7 @@ __all__ = [
     "AUTKCImageClassifier",
     "AutoAcceptClassifier",
     "BackboneFeatures",
+    "Codebook",
     "MirrorDescentClassifier",
     "autkc_score",
     "make_autkc_scorer",
@@ -33,6 +35,7 @@ _HOME_MODULES = {
     "AUTKCImageClassifier": "neural_network",
     "AutoAcceptClassifier": "decision",
     "BackboneFeatures": "feature_extraction",
+    "Codebook": "_codebook",
     "MirrorDescentClassifier": "linear_model",
     "autkc_score": "metrics",
     "make_autkc_scorer": "metrics",
@@ -40,7 +43,7 @@ _HOME_MODULES = {
     "predict_top_k": "metrics",
 }
 _SUBMODULES = {
-    *_HOME_MODULES.values(),
+    *(home for home in _HOME_MODULES.values() if not home.startswith("_")),
     "datasets",
     "losses",
     "model_selection",

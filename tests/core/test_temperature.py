@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from skautkc._calibration import fit_temperature
+
+
+def draw(n_rows, n_classes):
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.normal(size=(n_rows, n_classes))
+    return logits, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 20, 1000])
+@pytest.mark.parametrize("temperature", [1e-3, 40])
+def test_it_finds_the_temperature_that_made_the_labels(n_classes, temperature):
+    logits, columns = draw(2000, n_classes)
+    found = fit_temperature((temperature * logits).astype(np.float32), columns)
+    assert found == pytest.approx(temperature, rel=0.08)
+
+
+def test_a_weight_counts_as_repeats():
+    logits, columns = draw(600, 5)
+    weights = np.where(logits.argmax(axis=1) == columns, 1, 3)
+    rows = np.repeat(np.arange(600), weights)
+    weighted = fit_temperature(logits, columns, weights)
+    assert weighted == pytest.approx(fit_temperature(logits[rows], columns[rows]), rel=0.01)
+    assert weighted > 1.3 * fit_temperature(logits, columns)
+
+
+def test_rows_without_a_possible_class_are_left_out():
+    logits, columns = draw(200, 5)
+    expected = fit_temperature(logits[20:], columns[20:])
+    logits[np.arange(10), columns[:10]], columns[10:20] = -np.inf, -1
+    assert fit_temperature(logits, columns) == pytest.approx(expected)
+    assert fit_temperature(logits[:20], columns[:20]) == 1
