@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from skautkc._state import FORMAT_VERSION
-from tests.stored import basics, checkpoints, models, tables
+from tests.stored import basics, checkpoints, models, resumed, tables
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
@@ -11,5 +11,6 @@ if __name__ == "__main__":
     models.write(folder / "models")
     checkpoints.write(folder / "checkpoints")
     tables.write(folder / "tables")
+    resumed.write(folder / "resumed")
     for lock in folder.rglob("*.lock"):
         lock.unlink()

@@ -10,7 +10,7 @@ import pytest
 
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
-from tests.stored import checkpoints, models, tables
+from tests.stored import checkpoints, models, resumed, tables
 from tests.stored.basics import checkpointed, output
 from tests.stored.samples import X, Y
 
@@ -129,3 +129,29 @@ def test_added_parameters_keep_an_old_models_behaviour():
     assert model.cross_entropy_weight == model.cross_entropy_weight_ == 0
     assert model.categorical_features == model.text_features == ()
     assert set(model.column_kinds_.values()) == {"number"}
+
+
+@pytest.mark.parametrize("name", resumed.FITS)
+@pytest.mark.parametrize("version", [folder.name for folder in FOLDERS[1:]])
+def test_a_checkpoint_of_a_frame_finishes_as_it_began(version, name, tmp_path, epochs):
+    folder, n_writes = resumed.HERE / version / "resumed", resumed.FITS[name][2]
+    shutil.copytree(folder / name, tmp_path, dirs_exist_ok=True)
+    expected, (model, rows, y) = read_json(folder / "outputs.json")[name], resumed.fit_of(name)
+    first = n_writes and n_writes + (name != "after_trial")  # the trial's length is a file too
+    for trained in (range(first, expected["attributes"]["n_iter_"] + 1) if first else [], []):
+        epochs.clear()
+        found = checkpoints.outputs(model.set_params(checkpoint_dir=tmp_path).fit(rows, y), rows)
+        assert epochs == list(trained)
+        assert found["attributes"] == expected["attributes"]
+        tolerance = 1e-2 if name == "own_module" else 1e-3
+        np.testing.assert_allclose(found["scores"], expected["scores"], atol=tolerance)
+
+
+@pytest.mark.parametrize("version", [folder.name for folder in FOLDERS[1:]])
+def test_a_model_of_format_1_that_was_saved_again(version):
+    folder = resumed.HERE / version / "resumed"
+    expected = read_json(folder / "outputs.json")
+    pickled = pickle.loads((folder / "saved_again.pickle").read_bytes())
+    for name in resumed.SAVED_AGAIN:
+        for model in (load_model(folder / f"{name}.safetensors"), pickled[name]):
+            np.testing.assert_allclose(models.outputs(name, model), expected[name], atol=1e-4)
