@@ -89,7 +89,7 @@ class MixedSource:
             terms = np.nan_to_num(block[:, self.sparse_columns].astype(np.float32))
             return block[:, self.dense_columns], sparse.csr_array(terms)
         block.eliminate_zeros()  # as in a dense matrix, so that dropout draws the same
-        if len(self.sparse_columns) == block.shape[1]:
+        if np.array_equal(self.sparse_columns, np.arange(block.shape[1])):
             return np.empty(0), block
         return block[:, self.dense_columns].toarray(), block[:, self.sparse_columns]
 

@@ -242,3 +242,11 @@ def test_only_a_number_with_fine_detail_gets_waves():
     model = AUTKCClassifier(max_epochs=12, random_state=0).fit(X[:1200], y[:1200])
     assert set(model.module_.waves.columns.tolist()) == {1}
     assert model.score(X[1200:], y[1200:]) > 0.7
+
+
+def test_a_stream_that_comes_to_use_every_column_keeps_their_order():
+    y = np.arange(100) % 5
+    X = sparse.csr_array(np.eye(200)[100 + y])
+    model = AUTKCClassifier(hidden_layer_sizes=(), random_state=0).fit(X, y)
+    model.partial_fit(sparse.csr_array(np.eye(200)), np.arange(200) % 5)
+    assert model.score(X, y) == 1
