@@ -1,13 +1,23 @@
 """The plain, versioned state that pickles and saved models share."""
 
 import inspect
+import os
+import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
 FORMAT_VERSION = 3
+
+# Outside the estimators, which must pickle. A forked child has none of the threads that held them.
+_update_locks: "weakref.WeakKeyDictionary[BaseEstimator, threading.RLock]" = (
+    weakref.WeakKeyDictionary()
+)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_update_locks.clear)
 
 
 def check_format_version(version: int) -> None:
@@ -46,13 +56,32 @@ class VersionedState(BaseEstimator):
         """Undo `_export_attributes`."""
         return attributes
 
+    def _snapshot(self) -> Self:
+        """The estimator as it is now, whatever other threads go on to do. No array is copied."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
+    @contextmanager
+    def _updating(self) -> Iterator[Self]:
+        """Yield a snapshot to change, which takes the estimator's place if the block succeeds.
+
+        Updates from several threads take turns. The block must replace attributes, and not change
+        them in place.
+        """
+        with _update_locks.setdefault(self, threading.RLock()):
+            draft = self._snapshot()
+            yield draft
+            self.__dict__ = draft.__dict__
+
     def __getstate__(self) -> dict[str, Any]:
-        params = self.get_params(deep=False)
-        attributes = {name: value for name, value in vars(self).items() if name not in params}
+        now = self._snapshot()
+        params = now.get_params(deep=False)
+        attributes = {name: value for name, value in vars(now).items() if name not in params}
         return {
             "format_version": FORMAT_VERSION,
             "params": params,
-            "attributes": self._export_attributes(attributes),
+            "attributes": now._export_attributes(attributes),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -19,7 +19,6 @@ from skautkc._devices import (
     resolve_device,
     resolve_precision,
 )
-from skautkc._state import rollback_on_error
 from skautkc._training.checkpoint import Checkpoint
 from skautkc._training.module_state import ModuleState
 from skautkc._training.net import Net
@@ -83,9 +82,9 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         self
         """
         params, examples = self._training_params(), Examples(X, y, sample_weight, X_val, y_val)
-        previous = self._model() if check_flag(self.warm_start, "warm_start") else None
-        with self._training():
-            self._adopt(run_job(*self._begin(params, examples, previous)))
+        with self._training() as draft:
+            previous = draft._model() if check_flag(self.warm_start, "warm_start") else None
+            draft._adopt(run_job(*draft._begin(params, examples, previous)))
         return self
 
     def partial_fit(
@@ -115,9 +114,9 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         self
         """
         params, examples = self._training_params(), Examples(X, y, sample_weight)
-        with self._training():
-            job = prepare_partial_fit(self._design(), params, examples, self._model(), classes)
-            self._adopt(run_job(job))
+        with self._training() as draft:
+            job = prepare_partial_fit(draft._design(), params, examples, draft._model(), classes)
+            draft._adopt(run_job(job))
         return self
 
     def add_classes(self, labels: ArrayLike) -> Self:
@@ -137,11 +136,11 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         self
         """
         check_is_fitted(self)
-        model, classes = self._model(), with_added_classes(self.classes_, labels)
-        if model is not None and len(classes) > len(model.classes):
-            with plain_torch_modes():
-                self._adopt_model(widen(model, classes))
-            self._net = None
+        with self._training() as draft:
+            model, classes = draft._model(), with_added_classes(draft.classes_, labels)
+            if model is not None and len(classes) > len(model.classes):
+                draft._adopt_model(widen(model, classes))
+                draft._net = None
         return self
 
     def decision_function(self, X: object) -> np.ndarray:
@@ -156,8 +155,9 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
 
     def predict(self, X: object) -> np.ndarray:
         """The label with the highest score. For the best k, see `predict_top_k`."""
-        columns = self._map_scores(X, lambda scores: scores.argmax(1))
-        return self.classes_[columns]
+        now = self._snapshot()
+        columns = now._map_scores(X, lambda scores: scores.argmax(1))
+        return now.classes_[columns]
 
     def predict_proba(self, X: object) -> np.ndarray:
         """The softmax of the scores, in the order of `classes_`.
@@ -221,13 +221,13 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         return TrainingParams.pick(self.get_params(deep=False))
 
     @contextmanager
-    def _training(self) -> Iterator[None]:
+    def _training(self) -> Iterator[Self]:
         with (
-            rollback_on_error(self),
+            self._updating() as draft,
             plain_torch_modes(),
             explain_out_of_memory(self._size_settings),
         ):
-            yield
+            yield draft
 
     def _begin(
         self, params: TrainingParams, examples: Examples, previous: Model | None
@@ -295,6 +295,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         return net
 
     def _map_scores(self, X: object, convert: Callable[[Tensor], Tensor]) -> np.ndarray:
+        self = self._snapshot()
         check_is_fitted(self)
         design, spec, device = self._design(), self._architecture, resolve_device(self.device)
         inputs = self._reader().read(X)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, make_autkc_scorer
+from skautkc._columns import Encoder
 from skautkc.persistence import load_model
 from tests.networks import UsersNet, tiny_backbone
 from tests.stored import samples
@@ -132,3 +134,25 @@ def test_an_error_leaves_the_model_as_it_was(params, labels, message):
 def test_an_unknown_label_points_to_add_classes(model):
     with pytest.raises(ValueError, match="add_classes"):
         model.partial_fit(X, Y)
+
+
+def test_a_prediction_sees_one_state_while_classes_are_added(model, monkeypatch):
+    expected, read = model.predict(X_NEW), Encoder.transform
+
+    def read_while_another_thread_adds(*args, **kwargs):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(model.add_classes, [-1]).result()
+        return read(*args, **kwargs)
+
+    monkeypatch.setattr(Encoder, "transform", read_while_another_thread_adds)
+    np.testing.assert_array_equal(model.predict(X_NEW), expected)
+    assert model.classes_[0] == -1
+
+
+def test_updates_from_several_threads_are_all_kept(model):
+    def update(label):
+        model.add_classes([label]).partial_fit(X[IS_OLD][:50], Y[IS_OLD][:50])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(update, range(10, 18)))
+    assert (len(model.classes_), len(model.history_)) == (8 + 8, 15 + 8)
