@@ -1,6 +1,7 @@
 """Where torch computes, and in what precision."""
 
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TypeVar
@@ -12,6 +13,10 @@ from skautkc._validation import check_choice, is_auto
 Value = TypeVar("Value")
 
 _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+# A forked child inherits OpenMP's pool without its threads, and would wait for them for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def resolve_device(device: str | torch.device) -> torch.device:

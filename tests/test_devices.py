@@ -1,6 +1,7 @@
 """Device handling that needs no GPU."""
 
 import gc
+import multiprocessing
 import pickle
 import weakref
 
@@ -11,6 +12,7 @@ from skorch.callbacks import Callback
 
 from skautkc import AUTKCClassifier
 from skautkc._training.sources import ResidentSource
+from tests.networks import UsersNet
 
 ROWS = np.random.default_rng(0).normal(size=(40, 8))
 CODES = np.arange(40) % 4
@@ -73,3 +75,22 @@ def test_a_pickle_from_a_missing_gpu_still_predicts():
     with pytest.warns(UserWarning, match="'cuda:99' is not available here"):
         loaded = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(loaded.predict_proba(ROWS), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.parametrize("params", [{}, {"module": UsersNet, "module_params": {"width": 512}}])
+def test_a_forked_child_answers_after_threads_have_predicted(params):
+    model = AUTKCClassifier(max_epochs=1, batch_size=2000, device="cpu", **params).fit(ROWS, CODES)
+    rows, n_threads = np.tile(ROWS, (50, 1)), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        model.predict(rows)
+        child = multiprocessing.get_context("fork").Process(target=model.predict, args=[rows])
+        child.start()
+        child.join(30)
+        status = child.exitcode
+        child.kill()
+    finally:
+        torch.set_num_threads(n_threads)
+    assert status == 0
