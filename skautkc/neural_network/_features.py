@@ -237,5 +237,5 @@ class AUTKCClassifier(NeuralClassifier):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = not self._is_of_format_one()
         return tags

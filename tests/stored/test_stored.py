@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from skautkc.decision import explain_ranking
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
 from tests.stored import checkpoints, models, resumed, tables
@@ -155,3 +156,9 @@ def test_a_model_of_format_1_that_was_saved_again(version):
     for name in resumed.SAVED_AGAIN:
         for model in (load_model(folder / f"{name}.safetensors"), pickled[name]):
             np.testing.assert_allclose(models.outputs(name, model), expected[name], atol=1e-4)
+
+
+def test_a_network_of_format_1_is_explained_without_a_background():
+    reasons = explain_ranking(load_model(Path(__file__).parent / "v1/dense.safetensors"), X, k=1)
+    assert len(reasons) == len(X)
+    assert any(parts for row in reasons for parts in row.values())
