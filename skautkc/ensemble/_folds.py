@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold, check_cv
 
+from skautkc._held_out import dealt_folds
 from skautkc._validation import as_array, check_count
-from skautkc._validation.folds import dealt_folds
 
 # The positions of the training rows and of the held-out rows.
 Fold = tuple[np.ndarray, np.ndarray]
