@@ -1,6 +1,5 @@
 """Checks of users' input that more than one module needs."""
 
-from skautkc._validation.classes import encode_known_labels, partial_fit_classes, with_added_classes
 from skautkc._validation.scalars import (
     check_choice,
     check_count,
@@ -12,11 +11,14 @@ from skautkc._validation.scalars import (
 from skautkc._validation.targets import (
     as_array,
     check_labels,
+    encode_known_labels,
     encode_labels,
     find_columns,
     label_kind,
     list_labels,
+    partial_fit_classes,
     plain_labels,
+    with_added_classes,
 )
 from skautkc._validation.weights import check_sample_weight, training_weights
 

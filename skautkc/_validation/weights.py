@@ -1,11 +1,13 @@
 """The weights of rows and of classes."""
 
+import math
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skautkc._validation.targets import as_array, find_columns, list_labels
+from skautkc._warn import warn_user
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
@@ -30,6 +32,8 @@ def training_weights(
 ) -> np.ndarray | None:
     """Each row's sample weight times its class's weight, or None if neither is given."""
     weights = check_sample_weight(sample_weight, len(codes))
+    if weights is not None:
+        _warn_of_few_rows(weights)
     if class_weight is None:
         return weights
     if weights is None:
@@ -50,6 +54,19 @@ def training_weights(
     if not weights.any():
         raise ValueError("class_weight leaves every row with a weight of zero.")
     return weights
+
+
+def _warn_of_few_rows(weights: np.ndarray) -> None:
+    shares, n_rows = weights / weights.max(), np.count_nonzero(weights)
+    n_effective = shares.sum() ** 2 / np.square(shares).sum()  # Kish's effective sample size
+    # Survey weights leave a good part of the rows, and even counts by Zipf's law leave this many.
+    if n_effective < min(n_rows / 20, math.log(n_rows) ** 2 / 2):
+        left = "one row" if n_effective < 1.5 else f"{n_effective:.0f} rows"
+        warn_user(
+            f"sample_weight is so uneven that it leaves about {left} of {n_rows:,} to learn from. "
+            f"The largest weight, in row {weights.argmax()}, is {1 / shares.sum():.0%} of the "
+            "total. Check it, or clip the weights."
+        )
 
 
 def _weights_by_label(by_label: Mapping[Hashable, float], classes: np.ndarray) -> np.ndarray:
