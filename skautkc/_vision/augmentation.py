@@ -17,9 +17,11 @@ def make_augment(augment: object) -> Augment | None:
     if callable(augment):
         return partial(_apply_transform, augment)
     if augment is None or isinstance(augment, bool | np.bool_):
-        return partial(_flip_and_shift, flip=True, shift=True) if augment else None
+        return partial(_flip_and_shift, reach=1 / 8) if augment else None
     if isinstance(augment, str) and augment in ("flip", "shift"):
-        return partial(_flip_and_shift, flip=augment == "flip", shift=augment == "shift")
+        return partial(
+            _flip_and_shift, reach=0 if augment == "flip" else 1 / 8, flip=augment == "flip"
+        )
     raise ValueError(
         "augment must be 'shift', 'flip', True for both, False or a torchvision transform, "
         f"got {augment!r}."
@@ -27,11 +29,11 @@ def make_augment(augment: object) -> Augment | None:
 
 
 def _flip_and_shift(
-    images: Tensor, generator: torch.Generator, *, flip: bool, shift: bool
+    images: Tensor, generator: torch.Generator, *, reach: float, flip: bool = True
 ) -> Tensor:
     """Flip half of the images, and crop each from its own mirrored surroundings, in one gather."""
     n_images, size, device = len(images), images.shape[-1], images.device
-    limit = size // 8 if shift else 0
+    limit = int(reach * size)
     draw = partial(torch.randint, generator=generator, device=device)
     shifted = torch.arange(size, device=device) + draw(-limit, limit + 1, (2, n_images, 1))
     rows, columns = (size - 1) - ((size - 1) - shifted.abs()).abs()

@@ -13,9 +13,10 @@ from skautkc._validation import check_flag
 from skautkc._vision.description import Description
 from skautkc._vision.encoder import ImageEncoder
 from skautkc._vision.timm_library import check_timm_name, explain_failed_download, import_timm
-from skautkc._warn import warn_user
 
 Pretrained = bool | str | os.PathLike[str]
+
+_IMAGENET_CLASSES = 1000
 
 
 def build_encoder(
@@ -71,17 +72,32 @@ def _create_from_file(description: Description, path: Path) -> nn.Module:
 
 
 def check_backbone(backbone: str | nn.Module, pretrained: Pretrained) -> None:
-    n_outputs = getattr(backbone, "num_classes", 0)
-    if n_outputs and hasattr(backbone, "pretrained_cfg"):
-        warn_user(
-            f"The backbone still has its head, so its {n_outputs} class scores would be "
-            "the features. Create it with num_classes=0."
+    if isinstance(backbone, nn.Module) and (n_scores := _count_class_scores(backbone)):
+        raise ValueError(
+            f"The backbone still has its head, so its {n_scores} class scores would be the "
+            "features. Create it with timm's num_classes=0, or replace its last layer with "
+            "torch.nn.Identity()."
         )
     if isinstance(backbone, nn.Module) and pretrained is not True:
         raise ValueError(
             "pretrained applies to timm names only. A backbone that is a module keeps the "
             "weights that it has, so leave pretrained out."
         )
+
+
+def _count_class_scores(backbone: nn.Module) -> int:
+    """The width of the head that timm or torchvision gave a model, or 0 if that is gone."""
+    config = getattr(backbone, "pretrained_cfg", None)
+    if config is not None:
+        name = f"{config.get('architecture')}.{config.get('tag')}"
+        is_embedding = "clip" in name and "_ft_" not in name  # CLIP's head scores no classes
+        n_classes = 0 if is_embedding else getattr(backbone, "num_classes", 0)
+    elif type(backbone).__module__.startswith("torchvision.models"):
+        n_classes = _IMAGENET_CLASSES
+    else:
+        return 0
+    layers = [layer for layer in backbone.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    return n_classes if layers and len(layers[-1].weight) == n_classes else 0
 
 
 def count_features(encoder: ImageEncoder, size: int) -> int:

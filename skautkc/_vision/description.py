@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Self, TypedDict
 
+import torch
 from torch import nn
 
 from skautkc._devices import cpu_copy
@@ -14,6 +15,7 @@ from skautkc._vision.timm_library import check_timm_name, explain_failed_downloa
 from skautkc._warn import warn_user
 
 _DINOV2_PATCH, _DINOV2_MIN_PATCHES = 14, 10
+_QUERY_WEIGHTS = re.compile(r"\b((to_)?(q|qk|qkv|query)(_proj)?\.|in_proj_weight)")
 
 
 class Description(TypedDict):
@@ -135,7 +137,20 @@ def _look_up_on_hub(name: str) -> BackboneFacts:
 
 
 def is_transformer(description: Description) -> bool:
-    """timm's transformers, and the networks that train like them, are built for one size."""
-    if description["module"] is not None:
-        return Preprocessing.of_module(description["module"]).fixed_input_size
-    return "img_size" in description["timm_options"]
+    """Whether the backbone trains like a transformer, and not like a ResNet.
+
+    Most of timm's are built for one size. The others have attention between layer norms.
+    """
+    backbone, options = description["module"], description["timm_options"]
+    if "img_size" in options or (
+        backbone is not None and Preprocessing.of_module(backbone).fixed_input_size
+    ):
+        return True
+    if backbone is None:
+        with torch.device("meta"):  # only the layers' names, with no weights
+            name = check_timm_name(description["timm_name"])
+            options = options | {"pretrained": False, "checkpoint_path": None}
+            backbone = import_timm().create_model(name, **options)
+    has_attention = any(_QUERY_WEIGHTS.search(name) for name, _ in backbone.named_parameters())
+    kinds = {type(layer).__name__.lower() for layer in backbone.modules()}
+    return has_attention and any("layernorm" in kind or "rmsnorm" in kind for kind in kinds)

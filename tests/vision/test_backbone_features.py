@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+import torchvision
 from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from sklearn.base import clone
@@ -155,6 +156,13 @@ def test_a_weights_file_never_leaves_layers_random(tmp_path, spoil):
         BackboneFeatures(NAME, pretrained=tmp_path / "weights.pth").fit()
 
 
-def test_a_timm_module_with_its_head_warns():
-    with pytest.warns(UserWarning, match="num_classes=0"):
-        BackboneFeatures(timm.create_model(NAME), image_size=32).fit()
+@pytest.mark.parametrize(
+    "create", [lambda: timm.create_model("test_resnet"), torchvision.models.shufflenet_v2_x0_5]
+)
+def test_a_backbone_with_its_head_is_refused(create):
+    backbone = create()
+    with pytest.raises(ValueError, match=r"1000 class scores.*num_classes=0"):
+        BackboneFeatures(backbone, image_size=32).fit()
+    width = backbone.fc.in_features
+    for backbone.fc, n_features in [(torch.nn.Identity(), width), (torch.nn.Linear(width, 8), 8)]:
+        assert BackboneFeatures(backbone, image_size=32).fit().n_features_out_ == n_features

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from huggingface_hub import try_to_load_from_cache
 from sklearn.base import clone
 
 from skautkc import AUTKCImageClassifier, BackboneFeatures
+from skautkc._vision.description import is_transformer, look_up
 from skautkc.neural_network._format_one.images import FormatOneImageDesign
 from skautkc.persistence import load_model, save_model
 from tests.networks import tiny_backbone
@@ -94,6 +96,26 @@ def test_the_heads_scale_speeds_it_up_and_is_stored(pictures, tmp_path):
     loaded = load_model(tmp_path / "model", module=tiny_backbone())
     np.testing.assert_array_equal(loaded.decision_function(pictures[0]), scores)
     assert loaded.set_params(head_scale="auto").partial_fit(*pictures).head_scale_ == 50
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("davit_tiny.msft_in1k", True),
+        ("pvt_v2_b0.in1k", True),
+        ("tiny_vit_5m_224.in1k", True),
+        ("resnet18.a1_in1k", False),
+        ("halonet26t.a1h_in1k", False),  # a ResNet with some attention
+    ],
+)
+def test_transformers_of_any_size_are_known_by_their_layers(name, expected):
+    assert is_transformer(look_up(name).describe(64)) is expected
+
+
+def test_a_transformer_from_outside_timm_gets_a_gentle_rate():
+    backbone = torchvision.models.VisionTransformer(16, 8, 1, 1, 4, 4, num_classes=4)
+    model = AUTKCImageClassifier(backbone, image_size=16, max_epochs=1).fit(blank(8), [0, 1])
+    assert model.lr_ == pytest.approx(1e-5, rel=0.01)
 
 
 def test_a_transformer_given_as_a_module_gets_it_too():
