@@ -14,6 +14,17 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from skautkc._ranking import (
+    Inputs,
+    class_scores,
+    count_rows,
+    distinct_values,
+    fitted_classes,
+    match_labels,
+    predicted_columns,
+    refuse_nan,
+    row_blocks,
+)
 from skautkc._state import VersionedState
 from skautkc._validation import as_array, check_labels, check_number
 from skautkc._validation.targets import require_two_classes
@@ -21,16 +32,6 @@ from skautkc._warn import warn_user
 from skautkc.decision import _held_out
 from skautkc.decision._calibration import Calibration, confidence_in, fit_temperature
 from skautkc.decision._threshold import NOTHING, ThresholdSearch
-from skautkc.metrics._inputs import distinct_values, match_labels
-from skautkc.metrics._response import (
-    Inputs,
-    class_scores,
-    count_rows,
-    fitted_classes,
-    predicted_columns,
-    refuse_nan,
-    row_blocks,
-)
 
 
 class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):

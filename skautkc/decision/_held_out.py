@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import TypeAlias
 
 import numpy as np
-from narwhals.dependencies import is_pyarrow_table
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
@@ -14,20 +13,20 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
-from skautkc._validation import check_count, find_columns
-from skautkc._validation.folds import dealt_folds
-from skautkc._warn import warn_user
-from skautkc.decision._calibration import as_logits, probability_floor
-from skautkc.metrics._response import (
+from skautkc._ranking import (
     Inputs,
-    by_position,
     class_scores,
     fitted_classes,
     predicted_columns,
     refuse_nan,
     row_blocks,
+    take_rows,
     usable_method,
 )
+from skautkc._validation import check_count, find_columns
+from skautkc._validation.folds import dealt_folds
+from skautkc._warn import warn_user
+from skautkc.decision._calibration import as_logits, probability_floor
 
 Split: TypeAlias = tuple[np.ndarray, np.ndarray]
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[Split]
@@ -159,13 +158,6 @@ def make_splits(cv: Folds, X: Inputs, y: np.ndarray, groups: np.ndarray | None) 
     if not fresh_splits:
         raise ValueError("cv holds out no rows. Pass a number of folds.")
     return fresh_splits
-
-
-def take_rows(X: Inputs, rows: np.ndarray) -> Inputs:
-    """The rows at these positions, whatever the index of a frame says."""
-    if isinstance(X, list | tuple):
-        return [X[row] for row in rows]
-    return X.take(rows) if is_pyarrow_table(X) else by_position(X)[rows]
 
 
 def _run_fold(

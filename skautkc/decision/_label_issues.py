@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skautkc.metrics._inputs import are_probabilities, check_scores
-from skautkc.metrics._ranks import rank_true_labels
+from skautkc._ranking import are_probabilities, rank_scores, read_scores
 
 
 class LabelIssues(NamedTuple):
@@ -58,14 +57,13 @@ def find_label_issues(
     ([3, 1], ['cat', 'dog'])
     """
     proba, is_scored = _without_gaps(proba)
-    probabilities = check_scores(proba, "proba")
-    ranks = rank_true_labels(y, proba, labels, name="proba", scores=probabilities)
+    probabilities, truth = read_scores(y, proba, labels, "proba")
+    ranks = rank_scores(probabilities, truth)
     if not are_probabilities(probabilities):
         raise ValueError(
             "proba must hold probabilities: no negative values, and rows that sum to 1. Pass the "
             "output of predict_proba, not of decision_function."
         )
-    truth = ranks.truth
     rows = np.flatnonzero(((ranks.best > 1) | (truth.columns < 0)) & is_scored)
     suggested, given = probabilities.argmax(axis=1)[rows], truth.columns[rows]
     own = np.where(given >= 0, probabilities[rows, given], 0.0)

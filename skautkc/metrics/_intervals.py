@@ -1,12 +1,28 @@
-"""Confidence intervals for AUTKC, and the paired comparison of two models."""
+"""Confidence intervals for AUTKC, and the paired comparison of two models.
+
+Both intervals add two imaginary half rows to the sample, one at each extreme. A good model loses
+its credit in a few rows, and a sample that happens to miss them looks both better and more certain
+than it is; the half rows stand in for what was not seen. For values of 0 or 1, the results are
+close to Jeffreys' interval and to Agresti and Min's interval for paired proportions.
+"""
 
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
-from skautkc._validation import check_number
-from skautkc.metrics._ranks import Average, Ties, check_options, rank_rival, rank_true_labels
-from skautkc.metrics._sampling import Sample
+from skautkc._ranking import (
+    Average,
+    Ranks,
+    Ties,
+    check_confidence_level,
+    check_options,
+    check_same_length,
+    distinct_values,
+    rank_rival,
+    rank_true_labels,
+)
 
 
 @dataclass(frozen=True)
@@ -158,5 +174,146 @@ def compare_autkc(
     return AUTKCComparison(gain.value, gain.low, gain.high, pvalue, level)
 
 
-def check_confidence_level(confidence_level: float) -> float:
-    return check_number(confidence_level, "confidence_level", above=0, below=1)
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with the ends of its interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Sample:
+    """The weights of the test rows, and which of them are independent of each other."""
+
+    def __init__(
+        self,
+        ranks: Ranks,
+        sample_weight: ArrayLike | None,
+        average: Average,
+        groups: ArrayLike | None,
+    ) -> None:
+        self._given_weights = ranks.row_weights(sample_weight, average)
+        weights = self._given_weights / self._given_weights.sum()
+        self._counted = weights > 0
+        self._weights = weights[self._counted]
+        # A macro average fixes each class's weight, so only the spread within classes counts.
+        codes = ranks.truth.codes if average == "macro" else np.zeros(len(weights), np.intp)
+        self._strata = np.unique(codes[self._counted], return_inverse=True)[1]
+        self._stratum_weights = np.bincount(self._strata, self._weights)
+        self._groups = None
+        unit_weights = self._cell_weights = self._weights
+        self._cell_strata = self._strata
+        if groups is not None:
+            group_codes = distinct_values(groups, "groups")[1]
+            check_same_length(len(weights), len(group_codes), "groups")
+            self._groups = group_codes[self._counted]
+            unit_weights = np.bincount(self._groups, self._weights)
+            # A cell is the rows that share a group and a stratum.
+            cells = self._groups * len(self._stratum_weights) + self._strata
+            _, first_rows, self._cells = np.unique(cells, return_index=True, return_inverse=True)
+            self._cell_groups, self._cell_strata = (
+                self._groups[first_rows],
+                self._strata[first_rows],
+            )
+            self._cell_weights = np.bincount(self._cells, self._weights)
+        if np.count_nonzero(unit_weights) < 2:
+            raise ValueError(
+                f"An interval needs at least two {'rows' if groups is None else 'groups'} with a "
+                "weight above zero, but there is only one."
+            )
+        # One over the effective number of rows, and of independent units.
+        self._row_weight = float(self._weights @ self._weights)
+        self._unit_weight = float(unit_weights @ unit_weights)
+        self._degrees_of_freedom = max(min(1 / self._unit_weight - 1, self._freedom_in_strata()), 1)
+
+    def _freedom_in_strata(self) -> float:
+        """Satterthwaite's degrees of freedom: each stratum spends one on its own mean."""
+        shares = self._cell_weights / self._stratum_weights[self._cell_strata]
+        concentration = np.bincount(self._cell_strata, shares**2)
+        squares = concentration * self._stratum_weights**2
+        freedom = np.maximum(1 / concentration - 1, 1)
+        return float(squares.sum() ** 2 / (squares**2 / freedom).sum())
+
+    def mean_interval(self, credit: np.ndarray, confidence_level: float) -> Estimate:
+        """For values in [0, 1]: quantiles of the beta distribution with the mean's moments."""
+        mean, variance, imaginary = self._moments(credit)
+        centre = (mean + imaginary / 2) / (1 + imaginary)
+        variance += imaginary**2 * (centre**2 + (1 - centre) ** 2) / 2
+        size = centre * (1 - centre) * (1 + imaginary) ** 2 / variance
+        tail = (1 - confidence_level) / 2
+        # Few independent units give a noisy variance: widen as Student's t does.
+        size *= (special.ndtri(tail) / special.stdtrit(self._degrees_of_freedom, tail)) ** 2
+        low, high = special.betaincinv(centre * size, (1 - centre) * size, [tail, 1 - tail])
+        return Estimate(mean, min(float(low), mean), max(float(high), mean))
+
+    def difference_interval(
+        self, gains: np.ndarray, confidence_level: float
+    ) -> tuple[Estimate, float]:
+        """For values in [-1, 1]: Student's interval, and the p-value of a mean of zero."""
+        mean, variance, imaginary = self._moments(gains)
+        # Similar models differ by a rank or two, so imaginary rows at -1 and 1 would drown the
+        # data. They take the size of the gains seen, and approach 1 only when few were seen.
+        differs = gains[self._counted] != 0
+        sizes, weights = np.abs(gains[self._counted][differs]), self._weights[differs]
+        typical = np.average(sizes, weights=weights) if differs.any() else 0.0
+        size = max(typical, imaginary / (imaginary + weights.sum()))
+        error = np.sqrt(variance + (imaginary * size) ** 2)
+        margin = float(
+            -special.stdtrit(self._degrees_of_freedom, (1 - confidence_level) / 2) * error
+        )
+        pvalue = float(2 * special.stdtr(self._degrees_of_freedom, -abs(mean) / error))
+        return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0)), pvalue
+
+    def _moments(self, values: np.ndarray) -> tuple[float, float, float]:
+        """The mean, its variance, and the weight of the two imaginary half rows together."""
+        mean = float(np.average(values, weights=self._given_weights))
+        centred = values[self._counted] - mean
+        weighted = self._weights * centred
+        by_row = self._residuals(weighted, self._weights, self._strata)
+        row_variance = float(by_row @ by_row)
+        if self._groups is None:
+            return mean, row_variance, self._row_weight
+        totals = np.bincount(self._cells, weighted)
+        noise = self._cell_noise(centred)
+        by_cell = self._residuals(totals, self._cell_weights, self._cell_strata, noise)
+        by_group = np.bincount(self._cell_groups, by_cell)
+        # The groups' variance is the noisier estimate, and grouping never adds certainty.
+        variance = max(float(by_group @ by_group), row_variance)
+        # An imaginary row counts for as many rows as fail together, up to a whole group. A sample
+        # that missed the bad groups understates that number, hence the 2, found by simulation.
+        # Values that are all equal, but for rounding, say nothing about it.
+        together = 2 * variance / row_variance if row_variance > 1e-28 else np.inf
+        return mean, variance, min(self._row_weight * together, self._unit_weight)
+
+    def _cell_noise(self, centred: np.ndarray) -> np.ndarray:
+        """The variance of each cell's mean, relative to a row's: 1 if its rows are copies.
+
+        Differences between strata count as dependence within cells, which errs on the wide side.
+        """
+        sizes = np.bincount(self._cells)
+        deviations = centred - (np.bincount(self._cells, centred) / sizes)[self._cells]
+        within = deviations @ deviations / max(len(centred) - len(sizes), 1)
+        # The square, found by simulation, about doubles a weak dependence: missing it costs more.
+        independent_share = min(within / max(centred.var(), 1e-20), 1.0) ** 2
+        shares = self._weights / self._cell_weights[self._cells]
+        if_independent = np.bincount(self._cells, shares**2)
+        return 1 - independent_share * (1 - if_independent)
+
+    def _residuals(
+        self,
+        totals: np.ndarray,
+        weights: np.ndarray,
+        strata: np.ndarray,
+        noise: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
+        """What each row or cell adds to the mean's error, from its weighted, centred total."""
+        share = weights / self._stratum_weights[strata]
+        # Whatever is alone in its stratum has only the overall mean to be compared with.
+        alone = share > 1 - 1e-6
+        residuals = totals - np.where(alone, 0.0, share * np.bincount(strata, totals)[strata])
+        # Each pulls its stratum's mean towards itself, so its residual shows only a part of its
+        # variance. With equal noise that part is 1 - 2 share + sum(share**2).
+        own = share**2 * noise
+        shown = (1 - share) ** 2 + (np.bincount(strata, own)[strata] - own) / noise
+        return residuals / np.sqrt(np.where(alone, 1.0, shown))

@@ -1,26 +1,26 @@
 """The best few labels for each row."""
 
-from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skautkc._validation import check_count
-from skautkc.metrics._allowed import AllowedLabels
-from skautkc.metrics._response import (
+from skautkc._ranking import (
+    Allowed,
+    AllowedLabels,
     Inputs,
     ResponseMethod,
+    best_columns,
     choose_method,
     class_scores,
-    count_rows,
     fitted_classes,
     has_raw_scores,
     predicted_columns,
     predicts_best_score,
-    refuse_nan,
-    row_blocks,
+    scored_blocks,
+    snapshot,
 )
+from skautkc._validation import check_count
 
 
 def predict_top_k(
@@ -29,7 +29,7 @@ def predict_top_k(
     k: int,
     *,
     response_method: ResponseMethod = "auto",
-    allowed: ArrayLike | Iterable[object] | None = None,
+    allowed: Allowed | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Predict each row's `k` best labels, with their scores.
 
@@ -50,8 +50,8 @@ def predict_top_k(
         "predict_proba" makes them probabilities.
     allowed : collection of labels, or boolean array of shape (n_samples, n_classes), default=None
         The only labels that may be returned: the same ones for all rows, or for each row those
-        that are True, in the order of `classes_`. A label that the estimator does not know is an
-        error, and so is a row with fewer than `k` allowed labels. Scores stay as they are, so
+        that are True, in the order of `classes_`. A list may hold labels that the estimator lacks.
+        A row with fewer than `k` allowed labels is an error. Scores stay as they are, so
         probabilities are not rescaled to the allowed labels.
 
     Returns
@@ -70,64 +70,24 @@ def predict_top_k(
     >>> predict_top_k(model, [[1], [9]], k=1, allowed=["low", "mid"])[0].tolist()
     [['low'], ['mid']]
     """
+    estimator = snapshot(estimator)
     classes = fitted_classes(estimator)
     k = min(check_count(k, "k"), len(classes))
     method = choose_method(estimator, response_method)
-    restriction = None if allowed is None else AllowedLabels(allowed, classes, k)
-    if restriction is not None and (n_rows := count_rows(X)) is not None:
-        restriction.check_rows(n_rows)
-    top_columns, top_scores, start = [], [], 0
-    for block in row_blocks(X, len(classes)):
-        scores = class_scores(estimator, block, method)
-        refuse_nan(scores, start)
-        mask = None if restriction is None else restriction.mask(start, len(scores))
-        columns = _rank_block(estimator, block, scores, method, k, mask)
-        top_columns.append(columns)
-        top_scores.append(np.take_along_axis(scores, columns, axis=1))
-        start += len(scores)
+    restriction = None if allowed is None else AllowedLabels(allowed, classes)
     if restriction is not None:
-        restriction.check_rows(start)
-    return classes[np.concatenate(top_columns)], np.concatenate(top_scores)
-
-
-def _rank_block(
-    estimator: BaseEstimator,
-    X: Inputs,
-    scores: np.ndarray,
-    method: str,
-    k: int,
-    mask: np.ndarray | None,
-) -> np.ndarray:
-    """The k best columns of each row, among those that the mask allows."""
-    columns, tied = _best_columns(scores if mask is None else np.where(mask, scores, -np.inf), k)
-    if tied.any():
-        keys = [scores[tied]]  # The last key decides first.
+        restriction.require(k)
+    top_columns, top_scores = [], []
+    for block, scores, mask in scored_blocks(estimator, X, method, restriction):
+        first = (
+            None if predicts_best_score(estimator) else predicted_columns(estimator, block, scores)
+        )
+        raw_scores = None
         if method == "predict_proba" and has_raw_scores(estimator):
             # Probabilities that underflowed to the same value still differ in raw score.
-            keys.insert(0, class_scores(estimator, X, "decision_function")[tied])
-        if mask is not None:
-            keys.append(mask[tied])
-        columns[tied] = np.lexsort(np.negative(keys, dtype=np.float64))[:, :k]
-    if predicts_best_score(estimator):
-        return columns
-    first = predicted_columns(estimator, X, scores)
-    if mask is not None:
-        first = np.where(mask[np.arange(len(first)), first], first, -1)
-    return _move_to_front(columns, first)
-
-
-def _best_columns(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The k best columns in order, and the rows in which ties make that order arbitrary."""
-    n_candidates = min(k + 1, scores.shape[1])
-    candidates = np.argpartition(scores, -n_candidates, axis=1)[:, -n_candidates:]
-    order = np.argsort(np.take_along_axis(scores, candidates, axis=1), axis=1)[:, ::-1]
-    columns = np.take_along_axis(candidates, order, axis=1)
-    values = np.take_along_axis(scores, columns, axis=1)
-    return columns[:, :k], (values[:, 1:] == values[:, :-1]).any(axis=1)
-
-
-def _move_to_front(columns: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """A row whose `first` is -1 stays as it is."""
-    first = np.where(first >= 0, first, columns[:, 0])[:, None]
-    others = np.argsort(columns == first, axis=1, kind="stable")[:, :-1]
-    return np.hstack([first, np.take_along_axis(columns, others, axis=1)])
+            raw_scores = partial(class_scores, estimator, block, "decision_function")
+        top_columns.append(best_columns(scores, k, mask, first, raw_scores))
+        top_scores.append(np.take_along_axis(scores, top_columns[-1], axis=1))
+    if not top_columns:
+        return np.empty((0, k), classes.dtype), np.empty((0, k))
+    return classes[np.concatenate(top_columns)], np.concatenate(top_scores)

@@ -8,15 +8,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skautkc._validation import check_choice, check_count, check_flag
-from skautkc.metrics._ranks import (
+from skautkc._ranking import (
     Average,
+    Inputs,
+    ResponseMethod,
     Ties,
     check_cutoffs,
     check_options,
+    rank_with_estimator,
     warn_if_k_covers_all_classes,
 )
-from skautkc.metrics._response import Inputs, ResponseMethod, rank_with_estimator
+from skautkc._validation import check_choice, check_count, check_flag
 
 
 class AUTKCScorer:

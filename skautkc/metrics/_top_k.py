@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skautkc._ranking import Average, Ties, check_options, rank_true_labels
 from skautkc._validation import check_count, check_flag, check_number
-from skautkc.metrics._ranks import Average, Ties, check_options, rank_true_labels
 
 
 def autkc_score(
@@ -30,7 +30,7 @@ def autkc_score(
     y_score : array-like or tensor of shape (n_samples, n_classes) or (n_samples,)
         Higher is better. Prefer `decision_function` to `predict_proba`, whose small values can
         underflow into ties. Infinite scores rank like any others, and NaN is an error. A
-        DataFrame is read by position, with a warning if its names are the labels in another
+        DataFrame whose columns are named after the labels is read by name, in any
         order. One-dimensional scores are the margins of the second of two classes, where 0 is a
         tie; they are refused if all lie within [0, 1], because they could be probabilities.
     k : int or None, default=5
@@ -41,8 +41,8 @@ def autkc_score(
     labels : array-like of shape (n_classes,), default=None
         The label of each column, in order: usually ``estimator.classes_``. Needed unless
         `y_true` holds every class, which are then the columns in sorted order, or holds column
-        indices that include 0. Text sorts "10" before "2" and ignores the order of a Categorical,
-        so such labels warn, unless the scores clearly fit the sorted order.
+        indices that include 0. It is an error if the scores plainly line up with other labels.
+        Text sorts "10" before "2", so such labels warn if the scores leave the order in doubt.
     sample_weight : array-like of shape (n_samples,), default=None
         Non-negative weights of the rows. A whole number counts as that many copies of the row.
     average : {"micro", "macro"}, default="micro"

@@ -6,11 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from skautkc._ranking import (
+    Inputs,
+    are_probabilities,
+    check_same_length,
+    final_estimator,
+    fitted_classes,
+    match_labels,
+    read_scores,
+    refuse_nan,
+    warn_of_labels_without_column,
+)
 from skautkc._validation import check_number, find_columns
-from skautkc.metrics._inputs import are_probabilities, check_scores, match_labels
-from skautkc.metrics._predict import predict_top_k
-from skautkc.metrics._ranks import check_same_length, rank_true_labels
-from skautkc.metrics._response import Inputs, final_estimator, fitted_classes
+from skautkc.metrics import predict_top_k
 from skautkc.plotting import _matplotlib as mpl
 
 if TYPE_CHECKING:
@@ -154,8 +162,9 @@ class AcceptanceDisplay:
         -------
         AcceptanceDisplay
         """
-        proba = check_scores(y_proba, "y_proba")
-        truth = rank_true_labels(y_true, y_proba, labels, name="y_proba", scores=proba).truth
+        proba, truth = read_scores(y_true, y_proba, labels, "y_proba")
+        warn_of_labels_without_column(truth)
+        refuse_nan(proba)
         if not are_probabilities(proba):
             raise ValueError("y_proba must hold probabilities: pass the output of predict_proba.")
         curve = _measure(proba.max(axis=1), proba.argmax(axis=1) == truth.columns)

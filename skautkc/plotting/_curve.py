@@ -6,12 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from skautkc._ranking import (
+    Average,
+    Inputs,
+    Ranks,
+    ResponseMethod,
+    Ties,
+    check_confidence_level,
+    check_options,
+    final_estimator,
+    rank_rival,
+    rank_true_labels,
+    rank_with_estimator,
+)
 from skautkc._validation import list_labels
 from skautkc._warn import warn_user
-from skautkc.metrics._intervals import check_confidence_level
-from skautkc.metrics._ranks import Average, Ranks, Ties, check_options, rank_rival, rank_true_labels
-from skautkc.metrics._response import Inputs, ResponseMethod, final_estimator, rank_with_estimator
-from skautkc.metrics._sampling import Sample
+from skautkc.metrics._intervals import Sample
 from skautkc.plotting import _matplotlib as mpl
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
+from skautkc._ranking import Inputs
 from skautkc._validation import as_array
-from skautkc.metrics._response import Inputs
 
 Image = np.ndarray | str | os.PathLike[str]
 

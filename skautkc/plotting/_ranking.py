@@ -9,21 +9,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skautkc._validation import check_count, find_columns
-from skautkc.metrics._column_order import warn_of_column_order
-from skautkc.metrics._counting import rank_range
-from skautkc.metrics._inputs import TrueLabels, are_probabilities, check_scores, match_labels
-from skautkc.metrics._names import name_columns, name_true_labels
-from skautkc.metrics._predict import predict_top_k
-from skautkc.metrics._ranks import Ranks, Ties, check_options, check_same_length
-from skautkc.metrics._response import (
+from skautkc._ranking import (
     Inputs,
+    Ranks,
     ResponseMethod,
+    Ties,
+    TrueLabels,
+    are_probabilities,
+    check_options,
+    check_same_length,
+    check_scores,
     class_scores,
     count_rows,
     fitted_classes,
+    in_order_of,
+    match_labels,
+    name_columns,
+    name_true_labels,
+    rank_range,
+    read_scores,
     refuse_nan,
 )
+from skautkc._validation import check_count, find_columns
+from skautkc.metrics import predict_top_k
 from skautkc.plotting import _matplotlib as mpl
 from skautkc.plotting._images import are_images, are_strings, check_images, pixels
 
@@ -207,13 +215,14 @@ class RankingDisplay:
         _check_size(len(scores), k)
         check_options(ties=ties)
         refuse_nan(scores)
-        n_classes = scores.shape[1]
-        # Without true labels, the columns' own labels serve to check them.
-        known = y_true if y_true is not None else range(n_classes) if labels is None else labels
-        truth = match_labels(known, labels, n_classes, allow_all_unseen=True)
         if y_true is not None:
-            check_same_length(len(truth.codes), len(scores), "y_score")
-        warn_of_column_order(y_score, scores, truth, "y_score", y_true if labels is None else None)
+            scores, truth = read_scores(y_true, y_score, labels, allow_all_unseen=True)
+        else:  # The columns' own labels serve to check them.
+            known = (
+                getattr(y_score, "columns", range(scores.shape[1])) if labels is None else labels
+            )
+            truth = match_labels(known, known, scores.shape[1])
+            scores = scores[:, in_order_of(truth.column_labels, y_score)]
         order = np.argsort(-scores.astype(float), axis=1, kind="stable")[:, :k]
         probabilities = scores if are_probabilities(scores) else None
         names = name_columns(truth.column_labels, target_names)

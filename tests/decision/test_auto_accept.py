@@ -193,7 +193,7 @@ def test_texts_and_two_classes(convert):
 def test_rows_are_accepted_in_blocks_and_after_pickling(monkeypatch):
     model = accepting().fit(X, Y)
     expected = model.accept(X)
-    monkeypatch.setattr("skautkc.metrics._response._BLOCK_CELLS", 700)
+    monkeypatch.setattr("skautkc._ranking.estimators._BLOCK_CELLS", 700)
     monkeypatch.setattr("skautkc.decision._calibration._MOST_CELLS", 300)
     assert_array_equal(pickle.loads(pickle.dumps(model)).accept(X), expected)
 

@@ -36,4 +36,4 @@ def echo():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks of ten rows of six classes."""
-    monkeypatch.setattr("skautkc.metrics._response._BLOCK_CELLS", 60)
+    monkeypatch.setattr("skautkc._ranking.estimators._BLOCK_CELLS", 60)

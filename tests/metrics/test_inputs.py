@@ -33,7 +33,7 @@ NAMES = np.array(["a", "b", "c"])
         lambda s: np.broadcast_to(s, s.shape),
         *(lambda s, t=t: s.astype(t) for t in ["f2", "f4", ">f8", "i1", "u1", "u8", object]),
         lambda s: s + 2**60,
-        lambda s: pd.DataFrame(s, columns=[7, 0, 1], index=[9, 3, 5, 1]),
+        lambda s: pd.DataFrame(s, columns=[7, 0, 9], index=[9, 3, 5, 1]),
         lambda s: pd.DataFrame(s).astype("Float64"),
         lambda s: pl.DataFrame(s, orient="row"),
     ],
@@ -179,8 +179,10 @@ from sklearn.naive_bayes import GaussianNB
 import skautkc, skautkc.plotting
 X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
 model = GaussianNB().fit(X, y)
-skautkc.make_autkc_scorer(1)(model, X, y)
 skautkc.predict_top_k(model, X, 1)
+import skautkc.decision
+assert "numba" not in sys.modules
+skautkc.make_autkc_scorer(1)(model, X, y)
 skautkc.metrics.autkc_interval(y, model.predict_proba(X), k=1)
 print(sorted({"torch", "matplotlib"} & set(sys.modules)))
 """
@@ -190,18 +192,43 @@ print(sorted({"torch", "matplotlib"} & set(sys.modules)))
 
 @pytest.mark.parametrize("names", [["c", "a", "b"], [2, 0, 1]])
 @pytest.mark.parametrize("library", [pd, pl])
-def test_columns_named_in_another_order_are_pointed_out(library, names):
+@pytest.mark.filterwarnings("error")
+def test_named_columns_are_read_by_name(library, names):
     frame = library.DataFrame(dict(zip(map(str, names), SCORES.T, strict=True)))
-    y = np.array(names)[Y]
-    calls = [
-        lambda: autkc_score(y, frame, k=2),
-        lambda: top_k_report(y, frame, k=2),
-        lambda: compare_autkc(y, SCORES, frame, k=2),
-    ]
-    for call in calls:
-        with pytest.warns(UserWarning, match="names are in another order") as caught:
-            call()
-        assert [warning.filename for warning in caught] == [__file__]
+    y, in_sorted_order = np.array(names)[Y], SCORES[:, np.argsort(names)]
+    assert_array_equal(true_label_rank(y, frame), RANKS)
+    assert_array_equal(true_label_rank(y, frame, labels=sorted(names)), RANKS)
+    assert_array_equal(true_label_rank(y[:2], frame[:2]), RANKS[:2])
+    assert top_k_report(y, frame, k=2) == top_k_report(y, SCORES, k=2, labels=names)
+    assert compare_autkc(y, in_sorted_order, frame, k=2).estimate == 0
+
+
+def test_named_columns_may_lack_a_true_label_and_have_another():
+    frame = pd.DataFrame(np.eye(4), columns=[1, 2, 3, 4])
+    with pytest.warns(UserWarning, match="no column in y_score: 0"):
+        assert top_k_accuracy_score([1, 2, 3, 0], frame, k=1) == 0.75
+    with pytest.raises(ValueError, match="none is named after 0"):
+        autkc_score([1, 2, 3, 0], frame, k=1, labels=range(4))
+
+
+@pytest.mark.parametrize(("n_classes", "n_rows", "lead"), [(5, 20, 9), (26, 3000, 1.5)])
+@pytest.mark.parametrize("prefix", [0, 100])
+def test_columns_that_line_up_with_other_labels_are_refused(n_classes, n_rows, lead, prefix):
+    """Training lacked the first class, and the test rows lack the last, so the counts agree."""
+    y = np.arange(n_rows) % n_classes
+    scores = lead * np.eye(n_classes)[y] + np.random.default_rng(0).normal(size=(n_rows, n_classes))
+    scores, y = scores[y < n_classes - 1, 1:], y[y < n_classes - 1] + prefix
+    with pytest.raises(ValueError, match=r"line up with other labels.*labels="):
+        autkc_score(y, scores, k=1)
+    with pytest.warns(UserWarning, match="no column"):
+        assert autkc_score(y, scores, k=1, labels=np.arange(1, n_classes) + prefix) > 0.3
+
+
+@pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 10), (4, 16), (30, 150), (300, 600)])
+def test_a_model_that_is_merely_bad_is_scored(n_classes, n_rows):
+    rng, y = np.random.default_rng(0), np.arange(n_rows) % n_classes
+    scores = [rng.random((n_rows, n_classes)) + rng.random(n_classes) * (i % 2) for i in range(40)]
+    assert np.mean([autkc_score(y, some, k=1) for some in scores]) < 1.5 / n_classes
 
 
 @pytest.mark.filterwarnings("error")
@@ -229,12 +256,14 @@ NOT_IN_TEXT_ORDER = [
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("y", NOT_IN_TEXT_ORDER)
-def test_text_order_warns_unless_labels_or_the_scores_confirm_it(y):
+def test_text_order_is_refused_if_the_scores_plainly_fit_another(y):
     labels = list(dict.fromkeys(y))
     natural = np.eye(len(labels))[np.arange(24) % len(labels)]
     for metric in (autkc_score, top_k_report):
-        with pytest.warns(UserWarning, match=r"text\) order.*labels=") as caught:
+        with pytest.raises(ValueError, match=r"text\) order.*labels="):
             metric(y, natural, k=1)
+        with pytest.warns(UserWarning, match=r"text\) order.*labels=") as caught:
+            metric(y, 0 * natural, k=1)
         assert [warning.filename for warning in caught] == [__file__]
     assert autkc_score(y, natural, k=1, labels=labels) == 1
     assert autkc_score(y, natural[:, np.argsort(labels)], k=1) == 1

@@ -98,7 +98,14 @@ def test_each_row_gets_its_best_allowed_labels_even_at_minus_infinity(echo, conv
 
 
 @pytest.mark.parametrize(
-    "allowed", [[3, 0, 3], {0, 3}, pd.Series([0, 3], index=[5, 6]), [True, False, False, True]]
+    "allowed",
+    [
+        [3, 0, 3],
+        {0, 3, 77},
+        pd.Series([0, 3], index=[5, 6]),
+        [True, False, False, True],
+        pd.DataFrame([[True, True, False, False]] * 2, columns=[3, 0, 1, 2]),
+    ],
 )
 def test_one_list_serves_all_rows(echo, allowed):
     labels, _ = predict_top_k(echo(4), [[1, 9, 8, 2], [2, 9, 8, 1]], 2, allowed=allowed)
@@ -108,19 +115,23 @@ def test_one_list_serves_all_rows(echo, allowed):
 @pytest.mark.parametrize(
     ("allowed", "message"),
     [
-        ([0, 1, 7], "does not know: 7"),
-        (["0", "1"], "does not know: '0', '1'"),
+        (["0", "1"], "no label that the estimator knows: it lists '0', '1'"),
         ([1, 1], "only 1 labels for every row"),
-        ([], "only 0 labels"),
+        ([], "it lists none"),
         ([[True] * 3, [True, False, False]], "only 1 labels for row 1"),
         ([[True] * 3], "allowed has 1 rows, but X has 2"),
         ([[True] * 2] * 2, "each of the 3 labels"),
         ([[0, 1, 2]] * 2, "boolean array"),
         ([[0, 1], [0, 1, 2]], "differ in length"),
         ("abc", "a list of labels"),
-        (pd.DataFrame(np.ones((2, 3), bool), columns=[2, 1, 0]), "another order"),
     ],
 )
 def test_bad_allowed(echo, allowed, message):
     with pytest.raises(ValueError, match=message):
         predict_top_k(echo(3), np.eye(2, 3), 2, allowed=allowed)
+
+
+@pytest.mark.parametrize("X", [[], np.empty((0, 3)), pd.DataFrame(columns=list("abc"))])
+def test_no_rows_give_an_empty_result(X):
+    labels, scores = predict_top_k(LogisticRegression().fit(np.eye(3), list("xyz")), X, 2)
+    assert labels.shape == scores.shape == (0, 2)

@@ -160,11 +160,11 @@ def test_one_thing_for_many_or_many_for_one_is_refused(options, message):
         RankingDisplay.from_predictions(None, SCORES, **options)
 
 
-def test_columns_named_in_another_order_are_pointed_out():
-    with pytest.warns(UserWarning, match="names are in another order"):
-        RankingDisplay.from_predictions(
-            None, pd.DataFrame(SCORES, columns=LABELS[::-1]), labels=LABELS
-        )
+@pytest.mark.parametrize("labels", [None, LABELS])
+def test_named_columns_are_read_by_name(labels):
+    frame = pd.DataFrame([[0.1, 0.2, 0.7, 0.0]], columns=LABELS[::-1])
+    display = RankingDisplay.from_predictions(None, frame, labels=labels, k=1)
+    assert display.top_labels.tolist() == [[LABELS[1]]]
 
 
 def bars_of(ax):

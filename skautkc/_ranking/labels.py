@@ -1,13 +1,16 @@
 """Checks labels and scores, and decides which column belongs to which label."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from skautkc._validation import as_array, find_columns, label_kind, list_labels
+from skautkc._validation import as_array, find_columns, label_kind, list_labels, plain_labels
 from skautkc._warn import warn_user
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,39 @@ def match_labels(
     return TrueLabels(distinct, codes, column_labels, columns[codes])
 
 
+def named_labels(table: object, labels: np.ndarray) -> np.ndarray | None:
+    """The label that each column of a frame is named after, if most of `labels` are among them.
+
+    Names are compared as text, because a header that went through a file has lost its type.
+    """
+    is_arrow = hasattr(table, "column_names")
+    names = list(getattr(table, "column_names" if is_arrow else "columns", ()))
+    header = [str(name) for name in names]
+    if header == [str(position) for position in range(len(header))]:
+        return None
+    by_text = {str(label): label for label in plain_labels(labels)}
+    found = [by_text.get(text, name) for text, name in zip(header, names, strict=True)]
+    named = np.fromiter(found, dtype=object)
+    columns = find_columns(named, labels)
+    if 2 * len(np.unique(columns[columns >= 0])) < len(labels):
+        return None
+    return labels[columns] if (columns >= 0).all() else named
+
+
+def in_order_of(labels: np.ndarray, table: object) -> np.ndarray | slice:
+    """An index that reorders the columns of a frame that has these labels in another order."""
+    named = named_labels(table, labels)
+    if named is None or len(named) != len(labels):
+        return slice(None)
+    columns = find_columns(labels, named)
+    if (columns < 0).any():
+        raise ValueError(
+            f"The columns are named {list_labels(named)}, but none is named after "
+            f"{list_labels(labels[columns < 0])}. Pass a column for each label."
+        )
+    return slice(None) if (np.diff(columns) > 0).all() else columns
+
+
 def warn_of_labels_without_column(truth: TrueLabels) -> None:
     unknown = truth.without_column()
     if len(unknown):
@@ -164,3 +200,28 @@ def _check_column_labels(labels: ArrayLike, n_columns: int) -> np.ndarray:
     if repeated.any():
         raise ValueError(f"labels has duplicates: {list_labels(column_labels[repeated])}.")
     return column_labels
+
+
+def name_columns(column_labels: np.ndarray, target_names: ArrayLike | None) -> list[str]:
+    """The text to show for each column."""
+    names = column_labels if target_names is None else as_array(target_names)
+    if names.shape != column_labels.shape:
+        raise ValueError(
+            f"target_names must have one name for each of the {len(column_labels)} classes, in "
+            f"the order of the columns; got shape {names.shape}."
+        )
+    return [printable(name) for name in plain_labels(names)]
+
+
+def name_true_labels(truth: TrueLabels, column_names: list[str]) -> list[str]:
+    """The text to show for each distinct true label."""
+    columns = find_columns(truth.distinct, truth.column_labels)
+    return [
+        printable(label) if column < 0 else column_names[column]
+        for label, column in zip(plain_labels(truth.distinct), columns, strict=True)
+    ]
+
+
+def printable(label: object) -> str:
+    """A label as one line of text, with control characters spelled out."""
+    return _CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], str(label))

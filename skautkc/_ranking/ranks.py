@@ -1,0 +1,323 @@
+"""Where the true labels rank, and the arithmetic that turns ranks into metrics."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import UndefinedMetricWarning
+
+from skautkc._ranking.estimators import (
+    Inputs,
+    ResponseMethod,
+    choose_method,
+    class_scores,
+    count_rows,
+    fitted_classes,
+    nan_scores_error,
+    row_blocks,
+    snapshot,
+)
+from skautkc._ranking.labels import (
+    TrueLabels,
+    check_scores,
+    distinct_values,
+    in_order_of,
+    match_labels,
+    named_labels,
+    warn_of_labels_without_column,
+)
+from skautkc._validation import (
+    check_choice,
+    check_count,
+    check_number,
+    check_sample_weight,
+    find_columns,
+    list_labels,
+)
+from skautkc._warn import warn_user
+
+Ties = Literal["pessimistic", "optimistic", "expected"]
+Average = Literal["micro", "macro"]
+
+# Scores that must be converted first pass through a buffer small enough to stay in the cache.
+_BUFFER_CELLS = 2**18
+_ROWS_TO_CHECK = 2000
+_DIGITS = re.compile(r"([0-9]{1,18})")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """For each row, the best and worst rank of its true label among the classes it ties with.
+
+    The values of rows whose label has no column mean nothing; the methods count them as misses.
+    """
+
+    truth: TrueLabels
+    best: np.ndarray
+    worst: np.ndarray
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.truth.column_labels)
+
+    def span(self, ties: Ties) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last of the ranks that the tie rule holds equally likely."""
+        first = self.worst if ties == "pessimistic" else self.best
+        last = self.best if ties == "optimistic" else self.worst
+        return first, last
+
+    def credit(self, k: int | None, k_min: int, ties: Ties) -> np.ndarray:
+        """Each row's mean of top-`k_min` to top-`k` accuracy."""
+        if k is None:
+            k = self.n_classes
+            if k_min > k:
+                raise ValueError(f"k_min={k_min} is more than the {k} classes.")
+        n_cutoffs = int(k) - int(k_min) + 1
+        hits_at_rank = np.clip(float(k) - np.arange(self.n_classes), 0, n_cutoffs)
+        hits_up_to_rank = np.concatenate([[0.0], hits_at_rank.cumsum()])
+        first, last = self.span(ties)
+        hits = (hits_up_to_rank[last] - hits_up_to_rank[first - 1]) / (last - first + 1)
+        return np.where(self.truth.columns >= 0, hits / n_cutoffs, 0.0)
+
+    def reciprocal(self, k: int | None, ties: Ties) -> np.ndarray:
+        """Each row's one over its rank, or 0 past `k`."""
+        at_rank = 1 / np.arange(1, self.n_classes + 1)
+        at_rank[min(k or self.n_classes, self.n_classes) :] = 0
+        first, last = self.span(ties)
+        up_to_rank = np.concatenate([[0.0], at_rank.cumsum()])
+        # The first rank is added on its own, which keeps an untied row's value exact.
+        total = at_rank[first - 1] + (up_to_rank[last] - up_to_rank[first])
+        return np.where(self.truth.columns >= 0, total / (last - first + 1), 0.0)
+
+    def rank(self, ties: Ties) -> np.ndarray:
+        """Each row's rank as a float, infinite if its label has no column."""
+        first, last = self.span(ties)
+        return np.where(self.truth.columns >= 0, (first + last) / 2, np.inf)
+
+    def curve(self, k: int | None, weights: np.ndarray, ties: Ties) -> np.ndarray:
+        """Top-1 to top-`k` accuracy."""
+        known = self.truth.columns >= 0
+        first, last = self.span(ties)
+        tied = known & (first < last)
+        size = self.n_classes + 2
+        mass = np.bincount(first, weights * (known & ~tied), size)
+        # A tied row spreads its weight over its span: a step up at the start, down past the end.
+        share = weights[tied] / (last[tied] - first[tied] + 1)
+        steps = np.bincount(first[tied], share, size) - np.bincount(last[tied] + 1, share, size)
+        hits = (mass + steps.cumsum().clip(min=0))[1:-1].cumsum()
+        curve = hits / (hits[-1] + weights[~known].sum())
+        return curve if k is None else curve[np.arange(k).clip(max=self.n_classes - 1)]
+
+    def row_weights(self, sample_weight: ArrayLike | None, average: Average) -> np.ndarray:
+        """Weights under which the mean over rows is the micro or the macro average."""
+        weights = check_sample_weight(sample_weight, len(self.best))
+        if weights is None:
+            weights = np.ones(len(self.best))
+        if average == "micro":
+            return weights
+        class_totals = np.bincount(self.truth.codes, weights)
+        return weights / np.where(class_totals > 0, class_totals, 1.0)[self.truth.codes]
+
+
+def rank_range(
+    scores: np.ndarray, columns: np.ndarray, first_row: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best and the worst rank that each row's given column has among its ties.
+
+    `first_row` is where these rows start in the user's input, for the error about NaN.
+    """
+    from skautkc._ranking.counting import count_ranks  # Numba is slow to import.
+
+    n_rows, n_classes = scores.shape
+    best, worst = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
+    dtype = _comparable_dtype(scores.dtype)
+    is_ready = scores.dtype == dtype and scores.flags.c_contiguous
+    step = max(1, n_rows if is_ready else _BUFFER_CELLS // n_classes)
+    for start in range(0, n_rows, step):
+        rows = slice(start, start + step)
+        block = np.ascontiguousarray(scores[rows], dtype=dtype)
+        nan_row = count_ranks(block, columns[rows], best[rows], worst[rows])
+        if nan_row >= 0:
+            raise nan_scores_error(first_row + start + nan_row)
+    return best, worst
+
+
+def _comparable_dtype(dtype: np.dtype) -> np.dtype:
+    """A type that the compiled loop takes, and in which distinct scores stay distinct."""
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def rank_true_labels(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    labels: ArrayLike | None,
+    k: int | None = None,
+    name: str = "y_score",
+) -> Ranks:
+    """Check a metric's input and rank it."""
+    return rank_scores(*read_scores(y_true, y_score, labels, name), k)
+
+
+def rank_scores(scores: np.ndarray, truth: TrueLabels, k: int | None = None) -> Ranks:
+    """Rank what `read_scores` returned."""
+    ranks = Ranks(truth, *rank_range(scores, truth.columns))
+    warn_of_labels_without_column(truth)
+    warn_if_k_covers_all_classes(k, ranks.n_classes)
+    return ranks
+
+
+def rank_rival(ranks: Ranks, y_score: ArrayLike, name: str) -> Ranks:
+    """Rank the same true labels by a second model's scores."""
+    scores = check_scores(y_score, name)
+    expected = (len(ranks.best), ranks.n_classes)
+    if scores.shape != expected:
+        raise ValueError(
+            f"{name} has shape {np.shape(y_score)}, but the other model's scores have {expected}. "
+            "Both must score the same rows and the same classes, in the same order."
+        )
+    scores = scores[:, in_order_of(ranks.truth.column_labels, y_score)]
+    return Ranks(ranks.truth, *rank_range(scores, ranks.truth.columns))
+
+
+def rank_with_estimator(
+    estimator: BaseEstimator, X: Inputs, y_true: ArrayLike, response_method: ResponseMethod
+) -> Ranks:
+    """Rank the true labels by the estimator's scores, never holding all the scores at once."""
+    estimator = snapshot(estimator)
+    classes = fitted_classes(estimator)
+    method = choose_method(estimator, response_method)
+    truth = match_labels(y_true, classes, len(classes), allow_all_unseen=True)
+    n_labels = len(truth.codes)
+    check_same_length(n_labels, n_labels if (n_rows := count_rows(X)) is None else n_rows, "X")
+    spans, start = [], 0
+    for block in row_blocks(X, len(classes)):
+        scores = class_scores(estimator, block, method)
+        if block is X:
+            check_same_length(n_labels, len(scores), "X")
+        spans.append(rank_range(scores, truth.columns[start : start + len(scores)], start))
+        start += len(scores)
+    best, worst = np.concatenate(spans, axis=1)
+    return Ranks(truth, best, worst)
+
+
+def read_scores(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    labels: ArrayLike | None,
+    name: str = "y_score",
+    *,
+    allow_all_unseen: bool = False,
+) -> tuple[np.ndarray, TrueLabels]:
+    """The checked scores, and the label of each column: by its name, by `labels`, or inferred."""
+    scores = check_scores(y_score, name)
+    if labels is None and not isinstance(y_score, np.ndarray):
+        labels = named_labels(y_score, distinct_values(y_true, "y_true")[0])
+    truth = match_labels(y_true, labels, scores.shape[1], allow_all_unseen=allow_all_unseen)
+    check_same_length(len(truth.codes), len(scores), name)
+    if labels is not None:
+        return scores[:, in_order_of(truth.column_labels, y_score)], truth
+    _check_text_order(scores, truth, y_true, name)
+    _check_lined_up(scores, truth, name)
+    return scores, truth
+
+
+def _check_text_order(scores: np.ndarray, truth: TrueLabels, y_true: ArrayLike, name: str) -> None:
+    """A sign test between the sorted order, which is scikit-learn's, and a person's."""
+    order = _natural_order(y_true, truth.distinct)
+    if len(order) != scores.shape[1] or (np.diff(order) > 0).all():
+        return
+    _, as_sorted = rank_range(scores, truth.columns)
+    _, as_natural = rank_range(scores, np.argsort(order)[truth.codes])
+    signs = np.sign(as_natural - as_sorted)
+    lead_of_sorted = signs.sum() / np.sqrt(max(np.count_nonzero(signs), 1))
+    taken = (
+        f"Without labels=, {name}'s columns are taken in sorted (text) order, as "
+        f"{list_labels(truth.column_labels)}"
+    )
+    natural = list_labels(truth.distinct[order])
+    advice = "Pass their order as labels=, usually estimator.classes_."
+    if lead_of_sorted < -3:
+        raise ValueError(f"{taken}, but the scores fit the order {natural}. {advice}")
+    if lead_of_sorted <= 2:
+        warn_user(f"{taken}. If they are in the order {natural}, the result is wrong. {advice}")
+
+
+def _natural_order(y_true: ArrayLike, distinct: np.ndarray) -> np.ndarray:
+    """Positions in `distinct`, as a person would list them: by category, or "2" before "10"."""
+    categories = getattr(getattr(y_true, "dtype", None), "categories", None)
+    if categories is not None and hasattr(categories, "to_numpy"):
+        return np.argsort(find_columns(distinct, categories.to_numpy()))
+    if not isinstance(distinct[0], str):
+        return np.arange(len(distinct))
+    try:
+        return np.argsort(distinct.astype(float), kind="stable")
+    except ValueError:
+        parts = [_DIGITS.split(label) for label in distinct.tolist()]
+        keys = [[int(part) if i % 2 else part for i, part in enumerate(row)] for row in parts]
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _check_lined_up(scores: np.ndarray, truth: TrueLabels, name: str) -> None:
+    """Refuse inferred labels if several classes plainly belong to one other column each."""
+    n_columns, stride = scores.shape[1], -(-len(scores) // _ROWS_TO_CHECK)
+    true, sample, step = truth.columns[::stride], scores[::stride], _BUFFER_CELLS // n_columns + 1
+    top = np.concatenate([sample[i : i + step].argmax(axis=1) for i in range(0, len(true), step)])
+    pairs, counts = np.unique(true * n_columns + top, return_counts=True)
+    label, column = np.divmod(pairs, n_columns)
+    n_rows, n_tops = np.bincount(true)[label], np.bincount(top)[column]
+    hits = np.bincount(true, true == top, n_columns)
+    by_others = (n_tops - counts) / np.maximum(len(true) - n_rows, 1)
+    # The chance that the class's rows would gather so in any one column, by luck.
+    luck = n_columns * special.bdtrc(counts - 1, n_rows, np.maximum(by_others, 1 / n_columns))
+    is_moved = (luck <= 0.05) & (3 * counts >= np.maximum(n_rows, n_tops))
+    is_moved &= counts >= 4 * np.maximum(hits[label], hits[column])
+    n_moved = min(len(np.unique(label[is_moved])), len(np.unique(column[is_moved])))
+    evidence = -np.log(luck[is_moved] + 1e-300).sum()
+    if n_moved > 1 and evidence > 10 + 0.3 * n_columns and counts[is_moved].sum() > len(true) / 50:
+        pair = (counts * is_moved).argmax()
+        own, other = (list_labels(truth.column_labels[[at[pair]]]) for at in (label, column))
+        raise ValueError(
+            f"Without labels=, {name}'s columns are taken as {list_labels(truth.column_labels)}, "
+            f"but the scores line up with other labels: the rows of {own} score highest in the "
+            f"column of {other}. Pass the columns' labels in order: labels=estimator.classes_."
+        )
+
+
+def check_same_length(n_labels: int, n_rows: int, name: str) -> None:
+    if n_labels != n_rows:
+        raise ValueError(f"y_true has {n_labels} rows but {name} has {n_rows}; they must match.")
+
+
+def check_options(
+    k: int | None = None, k_min: int = 1, average: Average = "micro", ties: Ties = "pessimistic"
+) -> None:
+    check_count(k_min, "k_min")
+    if k is not None and check_count(k, "k") < k_min:
+        raise ValueError(f"k_min={k_min} must not be more than k={k}.")
+    check_choice(average, "average", get_args(Average))
+    check_choice(ties, "ties", get_args(Ties))
+
+
+def check_confidence_level(confidence_level: float) -> float:
+    return check_number(confidence_level, "confidence_level", above=0, below=1)
+
+
+def check_cutoffs(cutoffs: int | Iterable[int], name: str) -> list[int]:
+    listed = cutoffs if isinstance(cutoffs, Iterable) else [cutoffs]
+    return [check_count(k, f"Each cut-off in {name}") for k in listed]
+
+
+def warn_if_k_covers_all_classes(k: int | None, n_classes: int) -> None:
+    if k is not None and k >= n_classes:
+        warn_user(
+            f"k={k} is not less than the number of classes ({n_classes}), so from "
+            f"top-{n_classes} on every model is right. Choose a smaller k.",
+            UndefinedMetricWarning,
+        )
