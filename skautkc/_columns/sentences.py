@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 import tempfile
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -18,8 +20,53 @@ if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
 
 CACHE_BYTES = 2**29
-# Weights, settings and vocabularies: nothing that is unpickled or run.
-_SUFFIXES = {".safetensors", ".json", ".txt", ".model"}
+
+# What a stored model may hold: weights as safetensors, vocabularies and known settings.
+_FOLDER = r"([\w-]+/)*"
+_VOCABULARY = r"(tokenizer|added_tokens|\w*vocab[\w-]*)\.json"
+_TOKENIZER_SETTINGS = r"(tokenizer_config|special_tokens_map|\w*processor_config)\.json"
+_SETTINGS = (
+    r"(modules|config|config_sentence_transformers|model\.safetensors\.index|(sentence_bert|router"
+    r"|cnn|lstm|wordembedding|whitespacetokenizer)_config)\.json"
+)
+_FILE = re.compile(
+    rf"{_FOLDER}({_VOCABULARY}|{_TOKENIZER_SETTINGS}|{_SETTINGS}"
+    r"|\w[\w.-]*\.(safetensors|txt|model))"
+)
+_KNOWN_KEYS = frozenset(
+    """
+    idx name path type kwargs __version__ model_type prompts default_prompt_name similarity_fn_name
+    truncate_dim max_seq_length do_lower_case transformer_task modality_config module_input_name
+    module_output_name processing_kwargs unpad_inputs query_length document_length
+    embedding_dimension word_embedding_dimension include_prompt pooling_mode pooling_mode_cls_token
+    pooling_mode_mean_tokens pooling_mode_max_tokens pooling_mode_mean_sqrt_len_tokens
+    pooling_mode_weightedmean_tokens pooling_mode_lasttoken in_features out_features bias
+    activation_function use_residual dimension dropout layer_start num_hidden_layers types structure
+    parameters tokenizer_class update_embeddings vocab stop_words word_weights unknown_word_weight
+    cumulative_term_frequency hidden_dim num_layers bidirectional in_embedding_dimension
+    in_word_embedding_dimension out_channels kernel_sizes stride_sizes
+    """.split()  # noqa: SIM905
+)
+_OWN = r"sentence_transformers\.([a-z_]+\.)*"
+_KNOWN_VALUES = {
+    "path": rf"{_FOLDER}[\w-]*",
+    "type": rf"[\w-]*|{_OWN}(Transformer|StaticEmbedding|WordEmbeddings|BoW|CLIPModel|Pooling|Dense"
+    r"|Normalize|LayerNorm|Dropout|WeightedLayerPooling|WordWeights|CNN|LSTM|Router|Asym)",
+    "activation_function": r"\w*|torch\.nn\.(modules\.(activation|linear)\.)?"
+    r"(Identity|Tanh|Sigmoid|ReLU|LeakyReLU|ELU|GELU|SiLU|Mish|Softplus)",
+    "tokenizer_class": rf"\w*(Tokenizer|TokenizerFast|Backend)|{_OWN}(\w+\.)?WhitespaceTokenizer",
+    "processor_class": r"\w*Processor",
+    "method": r"forward|get_[a-z]+_features",
+}
+_PLAIN = r"[^./\\]*"  # neither a dotted name, a file nor a repository
+_FREE_TEXT = re.compile(
+    r"\w*_(tokens?|regex|version)|added_tokens_decoder|chat_template|prompts|__version__|id2label"
+    r"|_?name_or_path|task_specific_params|vocab|stop_words|word_weights|never_split"
+)
+_LOADING_OPTION = re.compile(
+    r"\w*_implementation(_internal)?|quantization_config|trust_remote_code|weights_only"
+    r"|transformers_weights|(model|config|tokenizer|processor)_(kw)?args"
+)
 
 _lock = threading.RLock()
 _models: weakref.WeakValueDictionary[bytes, "SentenceModel"] = weakref.WeakValueDictionary()
@@ -81,7 +128,8 @@ class SentenceModel:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             for name, content in self.files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).write_bytes(content.data)
+                checked = json.dumps(_parse(content)).encode() if _holds_settings(name) else content
+                Path(folder, name).write_bytes(bytes(checked))
             return _load(folder, local_files_only=True)
 
     def embed(self, texts: list[str], device: str | None) -> np.ndarray:
@@ -138,26 +186,69 @@ def _fetch(source: str, changed_at: int) -> SentenceModel:
         files = {
             path.relative_to(folder).as_posix(): np.fromfile(path, dtype=np.uint8)
             for path in sorted(Path(folder).rglob("*"))
-            if path.suffix in _SUFFIXES and path.is_file()
+            if path.suffix in (".safetensors", ".json", ".txt", ".model") and path.is_file()
         }
     return SentenceModel.from_files(files)
 
 
 def _check_files(files: dict[str, np.ndarray]) -> None:
     """A stored model may come from anyone, so it must not write elsewhere or name other code."""
-    modules = json.loads(files["modules.json"].tobytes()) if "modules.json" in files else []
-    strange = [
-        *(name for name in files if not _stays_inside(name) or Path(name).suffix not in _SUFFIXES),
-        *(module["path"] for module in modules if not _stays_inside(module["path"])),
-        *(m["type"] for m in modules if not m["type"].startswith("sentence_transformers.")),
-    ]
-    if strange:
-        raise ValueError(
-            f"The text encoder needs {strange[0]!r}. Only weights, settings, vocabularies and the "
-            "modules of sentence-transformers itself can be stored or loaded."
-        )
+    for name, content in files.items():
+        if not _FILE.fullmatch(name):
+            strange: object = name
+        elif _holds_settings(name):
+            strange = next(_strange_settings(PurePosixPath(name).name, _parse(content)), None)
+        else:
+            continue
+        if strange is not None:
+            raise ValueError(
+                f"The text encoder needs {strange!r}, in {name}. Only weights, settings, "
+                "vocabularies and the modules of sentence-transformers itself can be stored or "
+                "loaded."
+            )
 
 
-def _stays_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return not (path.is_absolute() or ".." in path.parts or "\\" in name or ":" in name)
+def _holds_settings(name: str) -> bool:
+    return name.endswith(".json") and not re.fullmatch(_VOCABULARY, PurePosixPath(name).name)
+
+
+def _parse(content: np.ndarray) -> object:
+    """The settings, without `auto_map`, which offers remote code in place of the library's."""
+    return json.loads(
+        content.tobytes(),
+        object_pairs_hook=lambda pairs: {k: v for k, v in pairs if k != "auto_map"},
+    )
+
+
+def _strange_settings(file_name: str, settings: object) -> Iterator[object]:
+    if file_name.endswith(".index.json") and isinstance(settings, dict):
+        shards = settings.get("weight_map", {}).values()
+        yield from (name for name in shards if not re.fullmatch(r"[\w-]+\.safetensors", name))
+        return
+    for entry in settings if isinstance(settings, list) else [settings]:
+        if not isinstance(entry, dict):
+            yield str(entry)
+            continue
+        # Each architecture and tokenizer has keys of its own, so only their values can be judged.
+        is_architecture = file_name == "config.json" and "model_type" in entry
+        if not (is_architecture or re.fullmatch(_TOKENIZER_SETTINGS, file_name)):
+            yield from sorted(entry.keys() - _KNOWN_KEYS)
+        for folder, module in entry.get("types", {}).items():  # a router's own modules
+            yield from _strange_values("", {"path": folder, "type": module})
+        yield from _strange_values("", entry)
+
+
+def _strange_values(key: str, value: object) -> Iterator[object]:
+    """Settings, at any depth, that could make a library import, call, fetch or open something."""
+    if _FREE_TEXT.fullmatch(key) or key == "types" or value is None:
+        return
+    if _LOADING_OPTION.fullmatch(key):
+        yield key
+    elif isinstance(value, dict):
+        for inner_key, inner in value.items():
+            yield from _strange_values(inner_key, inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _strange_values(key, inner)
+    elif isinstance(value, str) and not re.fullmatch(_KNOWN_VALUES.get(key, _PLAIN), value):
+        yield value

@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import shutil
@@ -6,6 +7,7 @@ import socket
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from skautkc._columns import ColumnOptions, Encoder, check_rows, sentences
 from skautkc._state.archive import read_archive, write_archive
@@ -88,23 +90,69 @@ def test_a_stored_encoder_needs_neither_the_folder_nor_a_network(folder, tmp_pat
     np.testing.assert_array_equal(loaded.transform(check_rows(TEXTS)).embeddings, table.embeddings)
 
 
+def as_file(content):
+    return np.frombuffer(content if type(content) is bytes else json.dumps(content).encode(), "u1")
+
+
 def modules(**entry):
-    listed = [{"path": "", "type": "sentence_transformers.models.Pooling"} | entry]
-    return {"modules.json": np.frombuffer(json.dumps(listed).encode(), np.uint8)}
+    return [{"path": "", "type": "sentence_transformers.models.Pooling"} | entry]
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("name", "content"),
     [
-        {"../config.json": np.zeros(1, np.uint8)},
-        {"pytorch_model.bin": np.zeros(1, np.uint8)},
-        modules(type="my_package.Module"),
-        modules(path="../other"),
+        ("../config.json", {}),
+        ("pytorch_model.bin", {}),
+        ("Modules.json", modules()),
+        ("adapter_config.json", {}),
+        ("modules.json", modules(type="my_package.Module")),
+        ("modules.json", modules(type="sentence_transformers.util.http_get")),
+        ("modules.json", modules(path="../other")),
+        ("model.safetensors.index.json", {"weight_map": {"weight": "shard.txt"}}),
+        ("sentence_bert_config.json", {"model_args": {"weights_only": False}}),
+        ("sentence_bert_config.json", {"tokenizer_name_or_path": "other"}),
+        ("sentence_bert_config.json", {"modality_config": {"text": {"method": "push_to_hub"}}}),
+        ("1_Router/query_0_Dense/config.json", {"activation_function": "torch.seed"}),
+        ("2_Dense/config.json", {"model_type": "bert", "activation_function": "os.getpid"}),
+        ("router_config.json", {"types": {"pad_token": "my_package.Module"}}),
+        ("router_config.json", {"types": {"../other": "sentence_transformers.models.Dense"}}),
+        ("wordembedding_config.json", {"tokenizer_class": "my_package.Tokenizer"}),
+        ("config.json", {"model_type": "bert", "text": {"_attn_implementation_internal": "a"}}),
+        ("tokenizer_config.json", {"vocab_file": "/other/vocab.txt"}),
     ],
 )
-def test_stored_files_cannot_leave_their_folder_or_name_other_code(files):
+def test_stored_files_cannot_leave_their_folder_or_name_other_code(name, content):
     with pytest.raises(ValueError, match="Only weights, settings, vocabularies"):
-        sentences.SentenceModel.from_files(files)
+        sentences.SentenceModel.from_files({name: as_file(content)})
+
+
+def test_a_pickle_among_edited_files_is_never_opened(folder, tmp_path):
+    class LeavesAMarker:
+        def __reduce__(self):
+            return (tmp_path / "marker").touch, ()
+
+    shard = io.BytesIO()
+    torch.save(LeavesAMarker(), shard)
+    state = fit(TEXTS, folder)[0].to_state()
+    files = state["sentence_model"] = dict(state["sentence_model"])
+    del files["model.safetensors"]
+    files["shard.txt"] = as_file(shard.getvalue())
+    index = {"metadata": {}, "weight_map": {"pooler.dense.bias": "shard.txt"}}
+    files["model.safetensors.index.json"] = as_file(index)
+    files["sentence_bert_config.json"] = as_file({"model_args": {"weights_only": False}})
+    with pytest.raises(ValueError, match="Only weights, settings, vocabularies"):
+        Encoder.from_state(state).transform(check_rows(["a new text"]))
+    assert not (tmp_path / "marker").exists()
+
+
+def test_a_router_and_a_dense_layer_can_be_stored(folder, tmp_path):
+    from sentence_transformers import SentenceTransformer, models
+
+    routes = models.Router.for_query_document([models.Dense(8, 4)], [models.Dense(8, 4)])
+    network = SentenceTransformer(modules=[*SentenceTransformer(str(folder)), routes])
+    network.save(str(tmp_path), create_model_card=False)
+    expected = network.encode(TEXTS[:2], normalize_embeddings=True)
+    np.testing.assert_allclose(fit(TEXTS[:2], tmp_path)[1].embeddings, expected, atol=1e-5)
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):
