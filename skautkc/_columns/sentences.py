@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import os
 import re
 import tempfile
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -31,7 +33,7 @@ _SETTINGS = (
 )
 _FILE = re.compile(
     rf"{_FOLDER}({_VOCABULARY}|{_TOKENIZER_SETTINGS}|{_SETTINGS}"
-    r"|\w[\w.-]*\.(safetensors|txt|model))"
+    r"|\w[\w.-]*\.(safetensors|txt|model|codes|spm|tokenizer|jinja))"  # Jinja runs in a sandbox
 )
 _KNOWN_KEYS = frozenset(
     """
@@ -92,6 +94,17 @@ class _EmbeddingCache:
 
 
 _cache = _EmbeddingCache()
+_is_forked = False
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, so it must not wait for them."""
+    global _lock, _is_forked
+    _lock, _is_forked = threading.RLock(), True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class SentenceModel:
@@ -99,6 +112,7 @@ class SentenceModel:
 
     def __init__(self, files: dict[str, np.ndarray], digest: bytes) -> None:
         self.files, self._digest = files, digest
+        self._network: SentenceTransformer | None = None
 
     @classmethod
     def named(cls, name: str) -> "SentenceModel":
@@ -123,14 +137,13 @@ class SentenceModel:
     def __reduce__(self) -> tuple[object, tuple[dict[str, np.ndarray]]]:
         return SentenceModel.from_files, (self.files,)
 
-    @cached_property
-    def _network(self) -> "SentenceTransformer":
+    def _unpack(self) -> "SentenceTransformer":
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             for name, content in self.files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 checked = json.dumps(_parse(content)).encode() if _holds_settings(name) else content
                 Path(folder, name).write_bytes(bytes(checked))
-            return _load(folder, local_files_only=True)
+            return _load(folder, local_files_only=True).float()  # float16 is slow on a CPU
 
     def embed(self, texts: list[str], device: str | None) -> np.ndarray:
         """A float32 row of length 1 for each text. `device=None` takes a GPU if there is one."""
@@ -148,27 +161,47 @@ class SentenceModel:
         return np.stack([vectors[text] for text in texts])
 
     def _run(self, texts: list[str], device: str | None) -> np.ndarray:
-        network = self._network
+        if self._network is None:
+            self._network = self._unpack()
         import torch
 
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         # A caller's autocast must not reach vectors that other calls will get from the cache.
-        with torch.autocast(torch.device(device).type, enabled=False):
-            vectors = network.encode(
+        with _library(), torch.autocast(torch.device(device).type, enabled=False):
+            vectors = self._network.encode(
                 texts, device=device, normalize_embeddings=True, show_progress_bar=False
             )
         return np.asarray(vectors, dtype=np.float32)
 
 
-def _load(source: str, *, local_files_only: bool) -> "SentenceTransformer":
+@contextmanager
+def _library() -> Iterator[None]:
+    """sentence-transformers, without progress bars."""
     with needs_extra("text"):
+        import sentence_transformers  # noqa: F401
+        import torch
+        from transformers.utils import logging
+
+    if _is_forked:  # OpenMP would wait for the parent's threads
+        torch.set_num_threads(1)
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def _load(source: str, *, local_files_only: bool) -> "SentenceTransformer":
+    with _library():
         import torch
         from sentence_transformers import SentenceTransformer
 
-    with torch.random.fork_rng([]), torch.inference_mode(False), torch.device("cpu"):
-        return SentenceTransformer(
-            source, device="cpu", local_files_only=local_files_only, trust_remote_code=False
-        )
+        with torch.random.fork_rng([]), torch.inference_mode(False), torch.device("cpu"):
+            return SentenceTransformer(
+                source, device="cpu", local_files_only=local_files_only, trust_remote_code=False
+            )
 
 
 @lru_cache(maxsize=4)
@@ -181,12 +214,12 @@ def _fetch(source: str, changed_at: int) -> SentenceModel:
             f"text_encoder={source!r} could not be loaded. Give the folder of a "
             f"sentence-transformers model, or its name on the Hugging Face Hub. ({error})"
         ) from error
-    with tempfile.TemporaryDirectory() as folder:
+    with _library(), tempfile.TemporaryDirectory() as folder:
         network.save(folder, create_model_card=False, safe_serialization=True)
         files = {
             path.relative_to(folder).as_posix(): np.fromfile(path, dtype=np.uint8)
             for path in sorted(Path(folder).rglob("*"))
-            if path.suffix in (".safetensors", ".json", ".txt", ".model") and path.is_file()
+            if path.is_file()
         }
     return SentenceModel.from_files(files)
 

@@ -1,8 +1,10 @@
 import io
 import json
+import multiprocessing
 import pickle
 import shutil
 import socket
+import threading
 
 import numpy as np
 import pandas as pd
@@ -145,6 +147,7 @@ def test_a_pickle_among_edited_files_is_never_opened(folder, tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
+@pytest.mark.filterwarnings("ignore:Importing from")
 def test_a_router_and_a_dense_layer_can_be_stored(folder, tmp_path):
     from sentence_transformers import SentenceTransformer, models
 
@@ -153,6 +156,49 @@ def test_a_router_and_a_dense_layer_can_be_stored(folder, tmp_path):
     network.save(str(tmp_path), create_model_card=False)
     expected = network.encode(TEXTS[:2], normalize_embeddings=True)
     np.testing.assert_allclose(fit(TEXTS[:2], tmp_path)[1].embeddings, expected, atol=1e-5)
+
+
+def test_every_file_of_a_tokenizer_is_kept_and_half_precision_is_not(folder, tmp_path, capfd):
+    from transformers import BertModel, PhobertTokenizer
+
+    BertModel.from_pretrained(folder).half().save_pretrained(tmp_path / "model")
+    (tmp_path / "vocab.txt").write_text("my 1\nis 1\n")
+    (tmp_path / "bpe.codes").write_text("m y</w> 1\ni s</w> 1\n")
+    tokenizer = PhobertTokenizer(str(tmp_path / "vocab.txt"), str(tmp_path / "bpe.codes"))
+    tokenizer.chat_template = "{% for message in messages %}{{ message.content }}{% endfor %}"
+    tokenizer.save_pretrained(tmp_path / "model")
+    capfd.readouterr()
+    encoder, table = fit(["my", "is"], tmp_path / "model")
+    assert {"bpe.codes", "chat_template.jinja"} <= encoder.sentence_model.files.keys()
+    assert not np.allclose(*table.embeddings)
+    assert encoder.sentence_model._network.dtype == torch.float32
+    assert "%|" not in capfd.readouterr().err
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_child_that_is_forked_while_a_thread_embeds_answers(folder):
+    encoder = fit(TEXTS, folder)[0]
+    has_started, may_end = threading.Event(), threading.Event()
+
+    def pause(*_):
+        if not has_started.is_set():
+            has_started.set()
+            may_end.wait()
+
+    def embed(text):
+        encoder.transform(check_rows([text]), device="cpu")
+
+    with encoder.sentence_model._network[0].register_forward_pre_hook(pause):
+        thread = threading.Thread(target=embed, args=["card"])
+        thread.start()
+        has_started.wait(30)
+        child = multiprocessing.get_context("fork").Process(target=embed, args=["refund"])
+        child.start()
+        child.join(30)
+        child.kill()
+        may_end.set()
+        thread.join()
+    assert child.exitcode == 0
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):
