@@ -1,14 +1,19 @@
-"""What all losses share: the input checks, ignored rows, the cut-off and the reduction."""
+"""What all losses share: input checks, ignored rows, the reduction, and each row's best classes."""
 
+from contextlib import suppress
 from numbers import Integral
 from typing import Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skautkc._validation import check_choice, check_count
 
 Reduction = Literal["mean", "sum", "none"]
+
+# Low enough to have no weight beside any real score, with room left to add and scale it.
+_MASKED_SCORE = -1e30
 
 
 class RowLoss(nn.Module):
@@ -109,3 +114,55 @@ def _check_indices(true: Tensor, n_classes: int) -> None:
             f"such rows, make the loss with ignore_index={index}; otherwise number the classes "
             "from 0."
         )
+
+
+def with_finite_masks(scores: Tensor) -> Tensor:
+    """The scores, fit for formulas that would subtract one masked class from another."""
+    return scores.clamp(min=_MASKED_SCORE)
+
+
+def can_read(values: Tensor) -> bool:
+    """Whether Python can look at the values without making a GPU wait or breaking a graph.
+
+    Under `vmap` this is true as well, and looking raises a RuntimeError.
+    """
+    return values.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def best_classes(scores: Tensor, k: int) -> Tensor:
+    """The columns of each row's k largest scores, best first."""
+    scores = scores.detach()
+    # On rows of middling width, k passes of NumPy's vectorised argmax beat torch's heap by far.
+    if can_read(scores) and 8 * k <= scores.shape[1] <= 12_000 // k:
+        with suppress(RuntimeError):
+            return torch.from_numpy(_best_by_argmax(scores.numpy(), k))
+    return scores.topk(k).indices
+
+
+def _best_by_argmax(scores: np.ndarray, k: int) -> np.ndarray:
+    # A class masked with -inf must still beat those that are already taken.
+    left = np.maximum(scores, np.finfo(scores.dtype).min, order="C")
+    rows, columns = np.arange(len(scores)), np.empty((len(scores), k), np.int64)
+    for place in range(k):
+        columns[:, place] = best = left.argmax(axis=1)
+        left[rows, best] = -np.inf
+    return columns
+
+
+def best_rivals(scores: Tensor, true: Tensor, k: int) -> Tensor:
+    """The columns of each row's k best classes other than the true one, best first."""
+    columns = best_classes(scores, k + 1)
+    from_true_on = (columns[:, :-1] == true).cumsum(1) > 0
+    return torch.where(from_true_on, columns[:, 1:], columns[:, :-1])
+
+
+def leads(scores: Tensor, true: Tensor, columns: Tensor) -> Tensor:
+    """By how much the given columns outscore the true class."""
+    # One gather, because the gradient of each is as large as the scores.
+    picked = scores.gather(1, torch.cat([true, columns], 1))
+    return picked[:, 1:] - picked[:, :1]
+
+
+def rival_leads(scores: Tensor, true: Tensor, k: int) -> Tensor:
+    """By how much the k best rivals outscore the true class: a_1, ..., a_k."""
+    return leads(scores, true, best_rivals(scores, true, k))

@@ -8,28 +8,39 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from skautkc._validation import check_number
-from skautkc.losses._base import Reduction, RowLoss, TopKLoss
-from skautkc.losses._selection import best_rivals, with_finite_masks
+from skautkc.losses._base import (
+    Reduction,
+    RowLoss,
+    TopKLoss,
+    best_rivals,
+    can_read,
+    with_finite_masks,
+)
+
+
+def smoothed_entropy(log_p: Tensor, log_p_true: Tensor, label_smoothing: float) -> Tensor:
+    """Each row's cross-entropy, from all its log-probabilities and that of its true class."""
+    return -(
+        log_p_true.lerp(_unmasked_mean(log_p), label_smoothing) if label_smoothing else log_p_true
+    )
+
+
+def _unmasked_mean(log_p: Tensor) -> Tensor:
+    # The gradient of a sum takes no memory, unlike that of a mean.
+    n_classes = log_p.shape[1]
+    if can_read(log_p):  # Looking for masks is cheaper than allowing for them.
+        sums = log_p.sum(1)
+        with suppress(RuntimeError):
+            if math.isfinite(sums.detach().sum()):
+                return sums / n_classes
+    masked = log_p.isneginf()
+    return log_p.masked_fill(masked, 0).sum(1) / (n_classes - masked.sum(1))
 
 
 def cross_entropy(scores: Tensor, true: Tensor, label_smoothing: float) -> Tensor:
     """One loss per row. `true` is a column of class indices."""
     log_p = scores.log_softmax(1)
-    losses = -log_p.gather(1, true)[:, 0]
-    return losses.lerp(-_unmasked_mean(log_p), label_smoothing) if label_smoothing else losses
-
-
-def _unmasked_mean(log_p: Tensor) -> Tensor:
-    # Looking for masks is cheaper than allowing for them, but would make a GPU wait.
-    if log_p.is_cpu and not torch.compiler.is_compiling():
-        mean = log_p.mean(1)
-        with suppress(RuntimeError):  # vmap lets nobody look
-            if math.isfinite(mean.detach().sum()):
-                return mean
-    masked = log_p.isneginf()
-    n_classes = log_p.shape[1]
-    unmasked_share = (n_classes - masked.sum(1)).to(log_p.dtype) / n_classes
-    return log_p.masked_fill(masked, 0).mean(1) / unmasked_share
+    return smoothed_entropy(log_p, log_p.gather(1, true)[:, 0], label_smoothing)
 
 
 class CrossEntropyLoss(RowLoss):

@@ -98,18 +98,41 @@ def test_each_equals_its_literal_formula(n_classes, k, seed, tie):
 
 
 @pytest.mark.parametrize(("name", "options"), [c for c in CASES if "smooth_top" not in c[0]])
-def test_equals_its_literal_formula_on_rows_wide_enough_to_be_padded(name, options):
+def test_equals_its_literal_formula_on_wide_rows(name, options):
     scores, target = random_batch(6, 200)
     expected = literal_losses(name, 5, scores, target, **options)
     assert_close(row_losses(name, 5, scores, target, **options), expected)
 
 
 @pytest.mark.parametrize("name", ["autkc_square", "autkc_hinge", "top_k_hinge_v3"])
-def test_classes_masked_with_minus_infinity_are_not_confused_with_padding(name):
+def test_classes_masked_with_minus_infinity_are_picked_only_once(name):
     scores, target = random_batch(6, 200)
     scores[:, 3:] = -math.inf
     target = target % 3
     assert_close(row_losses(name, 5, scores, target), literal_losses(name, 5, scores, target))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        lambda loss, batch: torch.compile(loss, backend="eager", fullgraph=True),
+        lambda loss, batch: torch.jit.trace(loss, batch),
+        lambda loss, batch: lambda s, y: torch.vmap(loss)(s[:, None], y[:, None])[:, 0],
+    ],
+    ids=["compile", "trace", "vmap"],
+)
+def test_the_shortcuts_of_the_cpu_give_way_to_torchs_transforms(transformed):
+    criterion = MixedLoss(AUTKCLoss(), 0.3, label_smoothing=0.1, reduction="none")
+    other, batch = transformed(criterion, random_batch(6, 200, seed=1)), random_batch(6, 200)
+    assert_close(value_and_gradient(other, *batch), value_and_gradient(criterion, *batch))
+
+
+def test_a_row_of_nan_spoils_only_its_own_loss():
+    scores, target = random_batch(3, 200)
+    scores[1] = math.nan
+    assert row_losses("autkc_square", 5, scores, target).isnan().tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("k", [2, 4])
@@ -372,14 +395,6 @@ def test_a_mask_in_one_row_changes_no_bit_of_the_others():
     scores[0, target[0] - 1] = -math.inf
     for old, new in zip(before, value_and_gradient(criterion, scores, target), strict=True):
         assert torch.equal(old[1:], new[1:])
-
-
-def test_smoothing_works_under_vmap():
-    scores, target = random_batch()
-    criterion = make_loss("cross_entropy", label_smoothing=0.1, reduction="none")
-    assert_close(
-        torch.vmap(criterion)(scores[:, None], target[:, None])[:, 0], criterion(scores, target)
-    )
 
 
 def test_margins_by_label():

@@ -57,9 +57,16 @@ def test_criteria_without_a_reduction():
         MixedLoss(OnlyMean(), 1, reduction="none")(SCORES, TARGET)
 
 
-def test_smoothing_is_that_of_the_added_term():
-    expected = AUTKCLoss()(SCORES, TARGET) + F.cross_entropy(SCORES, TARGET, label_smoothing=0.2)
-    assert_close(MixedLoss(AUTKCLoss(), 1, label_smoothing=0.2)(SCORES, TARGET), expected)
+@pytest.mark.parametrize("surrogate", ["square", "exp", "logistic", "hinge"])
+@pytest.mark.parametrize("rivals_only", [False, True])
+@pytest.mark.parametrize("n_masked", [0, 100])
+def test_a_shared_softmax_gives_the_gradient_of_the_sum(surrogate, rivals_only, n_masked):
+    scores = F.pad(3 * SCORES, (0, n_masked), value=-torch.inf).requires_grad_()
+    loss = AUTKCLoss(7, surrogate=surrogate, rivals_only=rivals_only)
+    mixed = MixedLoss(loss, 0.3, label_smoothing=0.2)(scores, TARGET)
+    apart = loss(scores, TARGET) + 0.3 * F.cross_entropy(scores[:, :7], TARGET, label_smoothing=0.2)
+    assert_close(mixed, apart)
+    assert_close(*(torch.autograd.grad(value, scores) for value in (mixed, apart)))
 
 
 @pytest.mark.parametrize(
