@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skautkc._columns import ColumnOptions, Encoder, check_rows
 from skautkc._devices import resolve_device
+from skautkc._migrations.columns import upgrade_encoder
 from skautkc._state import VersionedState, rollback_on_error
 from skautkc._validation import (
     as_array,
@@ -325,7 +326,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_models" in attributes:
-            attributes["_encoder"] = Encoder.from_state(attributes["_encoder"])
+            attributes["_encoder"] = Encoder.from_state(upgrade_encoder(attributes["_encoder"]))
             attributes["_scaler"] = FeatureScaler.from_state(attributes["_scaler"])
             attributes["_blend"] = Blend.from_state(attributes["_blend"])
             attributes["_models"] = models_from_state(attributes["_models"])

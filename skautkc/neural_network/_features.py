@@ -11,6 +11,7 @@ from torch import nn
 
 from skautkc._columns import ColumnOptions, Encoder
 from skautkc._devices import resolve_device
+from skautkc._migrations.columns import upgrade_encoder
 from skautkc._training.net import NamedCallback
 from skautkc.neural_network._base import NeuralClassifier
 from skautkc.neural_network._docs import with_shared_docs
@@ -231,7 +232,7 @@ class AUTKCClassifier(NeuralClassifier):
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if attributes.get("_encoder") is not None:
-            attributes["_encoder"] = Encoder.from_state(attributes["_encoder"])
+            attributes["_encoder"] = Encoder.from_state(upgrade_encoder(attributes["_encoder"]))
         return super()._import_attributes(attributes)
 
     def __sklearn_tags__(self) -> Tags:

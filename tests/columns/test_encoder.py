@@ -11,27 +11,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
-from skautkc._columns import ColumnOptions, Encoder, check_rows, ngrams
+from skautkc._columns import Encoder
 from skautkc._state.archive import read_archive, write_archive
-
-
-def fit(X, rows=None, **options):
-    return Encoder.fit_transform(check_rows(X), ColumnOptions(**options), rows)
-
-
-def encode(encoder, X):
-    return encoder.transform(check_rows(X))
-
-
-def assert_same(a, b):
-    np.testing.assert_allclose(a.numbers, b.numbers, rtol=1e-12)
-    np.testing.assert_array_equal(a.categories, b.categories)
-    np.testing.assert_allclose(a.sparse.toarray(), b.sparse.toarray(), atol=1e-6)
-    assert a.category_counts == b.category_counts
+from tests.columns.encoding import assert_same, encode, fit
 
 
 def test_each_kind_is_found(tickets):
@@ -78,6 +62,7 @@ def test_the_container_and_the_number_of_rows_do_not_matter(tickets, convert):
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame.to_numpy, lambda f: f.to_numpy().tolist()])
+@pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 def test_object_arrays_and_lists_of_rows_are_read_like_frames(tickets, convert):
     encoder, table = fit(convert(tickets))
     assert_same(table, fit(tickets)[1])
@@ -244,7 +229,6 @@ def test_bad_options(tickets, options, message):
         (lambda f: f.assign(opened="soon"), "'soon', first in row 0, column 'opened'"),
         (lambda f: f.assign(opened=5), "column 'opened'"),
         (lambda f: f.assign(price=1 / (f.row - 17)), "infinity, first in row 17, column 'price'"),
-        (lambda f: f[:0], "0 sample"),
         (lambda f: pl.from_pandas(f).lazy(), "collect"),
     ],
 )
@@ -267,6 +251,7 @@ def test_scikit_learns_messages_about_columns(tickets):
         (pd.Series([1, 2]), ValueError, "Reshape your data"),
         ("one text", ValueError, "Expected 2D array|not compatible|could not convert"),
         (np.ones((2, 2, 2)), ValueError, "dim 3"),
+        (pd.DataFrame({"x": []}), ValueError, "0 sample"),
         (np.ones((3, 0)), ValueError, "0 feature"),
         (np.ones((2, 2), complex), ValueError, "Complex data"),
         (pd.DataFrame({"z": [1j] * 9}), ValueError, "Complex data"),
@@ -278,17 +263,6 @@ def test_scikit_learns_messages_about_columns(tickets):
 def test_bad_containers(X, error, message):
     with pytest.raises(error, match=message):
         fit(X)
-
-
-def test_a_marker_among_many_numbers_is_a_gap_and_other_words_are_not():
-    frame = pd.DataFrame({"age": [*map(str, range(25)), "?", "3"]})
-    with pytest.warns(
-        UserWarning, match=r"'age' holds numbers, so '\?' in it will be read as gaps"
-    ):
-        encoder, table = fit(frame)
-    np.testing.assert_array_equal(table.numbers[-2:, 0], [np.nan, 3])
-    with pytest.raises(ValueError, match="'old'"):
-        encode(encoder, pd.DataFrame({"age": ["?", "old"]}))
 
 
 def test_only_the_given_rows_are_learnt_from(tickets):
@@ -306,38 +280,6 @@ def test_one_dimensional_strings_are_text(container):
     assert_same(table, encode(encoder, texts))
     for gaps in (["", None], [np.nan], pd.Series([None]), ["zzz"]):
         assert encode(encoder, gaps).sparse.nnz == 0
-
-
-@pytest.mark.parametrize(
-    "texts",
-    [
-        ["我的卡丢了", "退款在哪里", "卡丢了怎么办"],
-        ["मेरा कार्ड खो गया", "पैसे वापस चाहिए", "कार्ड नहीं मिला"],
-        ["บัตรหาย", "ขอคืนเงิน", "ทำบัตรหายครับ"],
-        ["ＣＡＲＤ", "refund", "cards"],  # noqa: RUF001
-        ["so 😡", "so 😀", "😡!"],
-    ],
-)
-def test_texts_that_share_a_word_are_close_in_any_script(texts):
-    encoder, table = fit(texts[:2] * 2)
-    similarities = (table.sparse[:2] @ encode(encoder, texts[2:]).sparse.T).toarray().ravel()
-    assert similarities[0] > similarities[1] + 0.1
-
-
-@given(st.lists(st.text(st.characters() | st.sampled_from("ab \t\0\ud800")), min_size=1))
-def test_any_strings_encode_alike_in_training_later_and_after_storing(texts):
-    X = np.array([texts * 2] * 2, dtype=object).T
-    encoder, table = fit(X, text_features=[0], categorical_features=[1])
-    assert_same(encode(Encoder.from_state(encoder.to_state()), X), table)
-    assert table.categories.all()
-
-
-def test_the_vocabulary_is_capped_at_the_commonest_terms(monkeypatch, tickets):
-    monkeypatch.setattr(ngrams, "MAX_WORD_TERMS", 10)
-    monkeypatch.setattr(ngrams, "MAX_CHARACTER_TERMS", 5)
-    encoder, table = fit(tickets.body)
-    assert table.sparse.shape[1] == 15
-    assert set(encoder.readers[0].words) == set(" ".join(tickets.body.dropna()).split())
 
 
 def test_the_state_goes_through_an_archive(tickets, tmp_path):

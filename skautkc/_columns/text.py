@@ -1,0 +1,273 @@
+"""Text as the TF-IDF of its word and character n-grams, which are known only by their hashes."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from itertools import chain, count, pairwise
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from anyascii import anyascii
+from scipy import sparse
+
+from skautkc._columns.rows import UnreadableCellError
+
+MAX_TERMS = 60_000  # of a column: half are words and pairs, and half are character n-grams
+MAX_CHARACTERS = 1_000_000  # of a cell
+CHARACTER_NGRAMS = (3, 4)
+# A word is kept even if one row has it, because that row may be all there is of its class.
+MIN_ROWS = 2
+_FEW_ROWS = 5  # too few for a term to recur, as in a stream of single rows
+_BLOCK_CHARACTERS = 2**19
+
+# Scripts that put no space between words: Thai, Lao, Burmese, Khmer, kana and Han.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+# Accents, and the vowel signs of Hebrew, Arabic and Indic scripts, are not in `\w`.
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+LETTERS = rf"(?:[^\W_{UNSPACED}]|[{_MARKS}])+"
+# A run of letters and digits, or any one other character outside ASCII, such as 猫 or an emoji.
+WORD = re.compile(rf"{LETTERS}|[^\s\x00-\x7f]")
+
+# A hash's first two bits say what it stands for. A word is read without its accents, and its
+# spelling is one more term where training has written that word in several ways.
+WORDS, SPELLINGS, PAIRS, CHARACTERS = (np.uint64(kind << 62) for kind in range(4))
+_KIND, _REST = np.uint64(3 << 62), np.uint64(2**62 - 1)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Translation(dict[int, str]):
+    """Applies a rule to each character outside ASCII, and remembers its answers."""
+
+    def __init__(self, rule: Callable[[str], str]) -> None:
+        self._rule = rule
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, chr(code) if code < 128 else self._rule(chr(code)))
+
+    def __call__(self, text: str) -> str:
+        return text if text.isascii() else text.translate(self)
+
+
+@_Translation
+def plain_signs(character: str) -> str:
+    """With the digits and punctuation of ASCII, and nothing invisible."""
+    category = unicodedata.category(character)
+    if category == "Cf":
+        return ""
+    return anyascii(character) if category == "Nd" or category[0] == "P" else character
+
+
+@_Translation
+def plain_letters(character: str) -> str:
+    """Without accents, and the same on any keyboard. It takes and gives lower case."""
+    base = unicodedata.normalize("NFD", character)[0]
+    category = unicodedata.category(base)
+    # Latin, Greek, Cyrillic, Hebrew and Arabic lie below. Other scripts would lose too much.
+    if base >= "\u0700" or category[0] not in "LM":
+        return character
+    if category in ("Mn", "Lm"):
+        return ""
+    latin = anyascii(base).lower()
+    return latin if latin.isalpha() else base
+
+
+def hash_strings(strings: Iterable[str]) -> np.ndarray:
+    digests = [blake2b(s.encode(errors="surrogatepass"), digest_size=8).digest() for s in strings]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def hash_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first * _ODD + second) & _REST | PAIRS
+
+
+def hash_words(words: Iterable[str]) -> np.ndarray:
+    return hash_strings(words) & _REST
+
+
+def hash_characters(chunks: list[str], lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The n-grams of one chunk after another, and how many each chunk has."""
+    sizes = np.fromiter(map(len, chunks), np.intp, len(chunks))
+    joined = "".join(chunks) + " " * lengths[-1]
+    codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4") + np.uint64(1)
+    n_starts = len(codes) - lengths[-1]
+    hashes = np.empty((n_starts, len(lengths)), np.uint64)
+    running = np.zeros(n_starts, np.uint64)
+    for length in range(1, lengths[-1] + 1):
+        running = (running + codes[length - 1 : n_starts + length - 1]) * _ODD
+        if length in lengths:
+            hashes[:, lengths.index(length)] = running
+    room = sizes.cumsum().repeat(sizes) - np.arange(n_starts)
+    counts = sum(np.maximum(sizes - (length - 1), 0) for length in lengths)
+    return hashes[room[:, None] >= lengths] | CHARACTERS, np.asarray(counts)
+
+
+class _Counts(NamedTuple):
+    """How often each of a block of texts has each of the block's terms."""
+
+    terms: np.ndarray
+    n_entries: np.ndarray  # of each row
+    places: np.ndarray  # in `terms`
+    counts: np.ndarray
+    spellings: np.ndarray
+    words: np.ndarray  # that the spellings stand for
+
+
+@dataclass(frozen=True, eq=False)
+class TextReader:
+    """Rows of length 1, in which words and character n-grams weigh the same."""
+
+    kind: ClassVar = "text"
+    terms: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
+    idf: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    columns: np.ndarray | None = None  # of the terms, unless that is their order
+    n_rows: int = 0
+    lengths: tuple[int, ...] = CHARACTER_NGRAMS
+    joins_variants: bool = True
+
+    def read(self, texts: list[str]) -> sparse.csr_array:
+        return self._weigh(self._count_blocks(texts))
+
+    def extended(self, texts: list[str], is_training: np.ndarray) -> "TextReader":
+        return self._with_terms(list(self._count_blocks(texts)), is_training)
+
+    def fit_read(
+        self, texts: list[str], is_training: np.ndarray
+    ) -> tuple["TextReader", sparse.csr_array]:
+        """Learn the terms of the training texts, and encode all of them."""
+        blocks = list(self._count_blocks(texts))
+        reader = self._with_terms(blocks, is_training)
+        return reader, reader._weigh(blocks.pop(0) for _ in range(len(blocks)))
+
+    def _count_blocks(self, texts: list[str]) -> Iterator[_Counts]:
+        start = size = 0
+        for row, text in enumerate(texts):
+            if len(text) > MAX_CHARACTERS:
+                advice = f"A cell may hold {MAX_CHARACTERS:,}. Shorten it, or drop the column."
+                raise UnreadableCellError(row, f"a text of {len(text):,} characters", advice)
+            if size > _BLOCK_CHARACTERS:
+                yield self._count(texts[start:row])
+                start, size = row, 0
+            size += len(text) + 1
+        yield self._count(texts[start:])
+
+    def _count(self, texts: list[str]) -> _Counts:
+        # Only pairs reach across a space, so each distinct chunk is taken apart just once.
+        split = [unicodedata.normalize("NFKC", text).casefold().split() for text in texts]
+        numbers: dict[str, int] = defaultdict(count().__next__)
+        used = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.intp)
+        rows = np.arange(len(texts), dtype=np.int64).repeat(list(map(len, split)))
+        signs, letters = (plain_signs, plain_letters) if self.joins_variants else (str, str)
+        chunks = list(map(signs, numbers))
+
+        spelt_in_chunks = list(map(WORD.findall, chunks))
+        spelt = list(chain.from_iterable(spelt_in_chunks))
+        plain = list(map(letters, spelt))
+        words = hash_words(plain)
+        spellings = words | SPELLINGS
+        if accented := [at for at, word in enumerate(spelt) if word != plain[at]]:
+            spellings[accented] = hash_words(spelt[at] for at in accented) | SPELLINGS
+        n_words = np.fromiter(map(len, spelt_in_chunks), np.intp, len(chunks))
+        word_rows, word_at = _expand(rows, used, n_words)
+        is_pair = word_rows[:-1] == word_rows[1:]
+        pairs = hash_pairs(words[word_at[:-1]], words[word_at[1:]])[is_pair]
+        ngrams, n_ngrams = hash_characters([f" {letters(c)} " for c in chunks], self.lengths)
+        ngram_rows, ngram_at = _expand(rows, used, n_ngrams)
+
+        terms, at = np.unique(
+            np.concatenate([ngrams, words, spellings, pairs]), return_inverse=True
+        )
+        first_word, first_spelling = len(ngrams), len(ngrams) + len(words)
+        entries = np.concatenate([ngram_rows, word_rows, word_rows, word_rows[1:][is_pair]]) << 32
+        entries |= np.concatenate(
+            [
+                at[ngram_at],
+                at[first_word:][word_at],
+                at[first_spelling:][word_at],
+                at[first_spelling + len(words) :],
+            ]
+        )
+        entries, counts = np.unique(entries, return_counts=True)
+        n_entries = np.bincount(entries >> 32, minlength=len(texts))
+        places = entries.astype(np.int32)
+        return _Counts(terms, n_entries, places, counts.astype(np.float32), spellings, words)
+
+    def _with_terms(self, blocks: list[_Counts], is_training: np.ndarray) -> "TextReader":
+        """New terms take the last columns, and known ones keep their weights."""
+        terms = np.sort(np.concatenate([block.terms for block in blocks]))
+        terms = np.delete(terms, np.flatnonzero(terms[1:] == terms[:-1]))
+        n_rows, word_of = np.zeros(len(terms), np.int64), np.arange(len(terms))
+        starts = np.cumsum([0, *(len(block.n_entries) for block in blocks)])
+        for block, (start, end) in zip(blocks, pairwise(starts), strict=True):
+            learnt = block.places[is_training[start:end].repeat(block.n_entries)]
+            n_rows[terms.searchsorted(block.terms)] += np.bincount(learnt, None, len(block.terms))
+            word_of[terms.searchsorted(block.spellings)] = terms.searchsorted(block.words)
+
+        kinds, is_known, n_training = terms & _KIND, self._find(terms) >= 0, int(is_training.sum())
+        min_rows = np.where((kinds >= PAIRS) & (n_training >= _FEW_ROWS), MIN_ROWS, 1)
+        # Earlier rows may have spelt a known word in another way.
+        may_differ = is_known[word_of] & (terms & _REST != terms[word_of])
+        says_more = (kinds != SPELLINGS) | (n_rows < n_rows[word_of]) | may_differ
+        is_wanted = (n_rows >= min_rows) & says_more & ~is_known
+        chosen = []
+        for is_ngram in (False, True):
+            room = MAX_TERMS // 2 - np.count_nonzero((self.terms >= CHARACTERS) == is_ngram)
+            wanted = np.flatnonzero(is_wanted & ((kinds == CHARACTERS) == is_ngram))
+            chosen.append(wanted[np.argsort(-n_rows[wanted], kind="stable")[: max(room, 0)]])
+        new = np.sort(np.concatenate(chosen))
+        if not len(new):
+            return self
+
+        n_seen, n_known = self.n_rows + n_training, len(self.terms)
+        idf = (1 + np.log((1 + n_seen) / (1 + n_rows[new]))).astype(np.float32)
+        at = self.terms.searchsorted(terms[new])
+        columns = np.arange(n_known, dtype=np.int32) if self.columns is None else self.columns
+        return replace(
+            self,
+            terms=np.insert(self.terms, at, terms[new]),
+            idf=np.insert(self.idf, at, idf),
+            columns=np.insert(columns, at, n_known + np.arange(len(new))) if n_known else None,
+            n_rows=n_seen,
+        )
+
+    def _find(self, terms: np.ndarray) -> np.ndarray:
+        """The place of each term among the known ones, or -1."""
+        if not len(self.terms):
+            return np.full(len(terms), -1)
+        places = self.terms.searchsorted(terms)
+        return np.where(self.terms.take(places, mode="clip") == terms, places, -1)
+
+    def _weigh(self, blocks: Iterable[_Counts]) -> sparse.csr_array:
+        all_values, all_columns, all_sizes = [], [], []
+        first_ngram = self.terms.searchsorted(CHARACTERS)
+        for block in blocks:
+            n_rows = len(block.n_entries)
+            places = self._find(block.terms).astype(np.int32)[block.places]
+            is_known = places >= 0
+            places, rows = places[is_known], np.arange(n_rows).repeat(block.n_entries)[is_known]
+            values = (1 + np.log(block.counts[is_known])) * self.idf[places]
+            halves = 2 * rows + (places >= first_ngram)
+            squares = np.bincount(halves, values**2, 2 * n_rows)
+            n_halves = np.sign(squares[::2]) + np.sign(squares[1::2])
+            values /= np.sqrt(squares * n_halves.repeat(2)).astype(np.float32)[halves]
+            all_values.append(values)
+            all_columns.append(places if self.columns is None else self.columns[places])
+            all_sizes.append(np.bincount(rows, minlength=n_rows))
+        starts = np.concatenate([[0], *all_sizes]).cumsum()
+        starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+        values = np.concatenate(all_values)
+        del all_values
+        shape = len(starts) - 1, len(self.terms)
+        matrix = sparse.csr_array((values, np.concatenate(all_columns), starts), shape=shape)
+        if self.columns is not None:
+            matrix.sort_indices()
+        return matrix
+
+
+def _expand(rows: np.ndarray, used: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each part of each used chunk, its row and its place among the parts of all chunks."""
+    n_parts = sizes[used]
+    shifts = (sizes.cumsum()[used] - n_parts.cumsum()).repeat(n_parts)
+    return rows.repeat(n_parts), shifts + np.arange(len(shifts))

@@ -1,0 +1,40 @@
+import hashlib
+
+import numpy as np
+import pandas as pd
+
+from skautkc._columns import ColumnOptions, check_rows
+from skautkc._migrations.columns import fit_encoder_of_format_2, upgrade_encoder
+from tests.columns.encoding import encode
+
+X = pd.DataFrame(
+    {
+        "body": ["thợ điện, má's ma ma", "my card is very late", "我的卡丢了 ¨ 😡"] * 8,
+        "town": ["Oslo", "OSLO", "007"] * 8,
+        "share": ["5%", "7%"] * 12,
+        "size": [*map(str, range(23)), "1,200"],
+        "id": [0, *range(23)],
+        "at": [f"2023-04-02T09:20:00+0{i % 4}:00" for i in range(24)],
+    }
+)
+
+
+def test_the_old_rules_give_the_table_that_named_old_checkpoints():
+    table = fit_encoder_of_format_2(
+        check_rows(X), ColumnOptions(text_features=["body"]), np.arange(1, 24)
+    )[1]
+    terms = table.sparse
+    # The last bit of a logarithm may vary by machine.
+    parts = [np.nan_to_num(table.numbers), table.categories, terms.indices, terms.indptr]
+    digest = hashlib.sha256(b"".join(part.tobytes() for part in [*parts, terms.data.round(3)]))
+    assert digest.hexdigest()[:16] == "b0ebb5b07c0040e5"  # from the release that wrote format 2
+
+
+def test_an_old_encoder_keeps_its_own_reading_and_still_learns_new_words():
+    encoder = fit_encoder_of_format_2(check_rows(X), ColumnOptions(text_features=["body"]), None)[0]
+    later = X[:2].assign(body=["điện", "dien"], town=["Oslo", "oslo"])
+    assert encoder.unread_rows(later).tolist() == [False, True]
+    assert encode(encoder, later).categories[:, 0].tolist() == [3, 0]
+    assert not encoder.extended(check_rows(later))[0].unread_rows(later).any()
+    state = encoder.to_state()
+    assert upgrade_encoder(state) is state
