@@ -15,7 +15,7 @@ from scipy import sparse
 
 from skautkc._columns.rows import UnreadableCellError
 
-MAX_TERMS = 60_000  # of a column: half are words and pairs, and half are character n-grams
+MAX_TERMS = (30_000, 30_000)  # of a column: words and pairs, and character n-grams
 MAX_CHARACTERS = 1_000_000  # of a cell
 CHARACTER_NGRAMS = (3, 4)
 # A word is kept even if one row has it, because that row may be all there is of its class.
@@ -213,7 +213,7 @@ class TextReader:
         is_wanted = (n_rows >= min_rows) & says_more & ~is_known
         chosen = []
         for is_ngram in (False, True):
-            room = MAX_TERMS // 2 - np.count_nonzero((self.terms >= CHARACTERS) == is_ngram)
+            room = MAX_TERMS[is_ngram] - np.count_nonzero((self.terms >= CHARACTERS) == is_ngram)
             wanted = np.flatnonzero(is_wanted & ((kinds == CHARACTERS) == is_ngram))
             chosen.append(wanted[np.argsort(-n_rows[wanted], kind="stable")[: max(room, 0)]])
         new = np.sort(np.concatenate(chosen))

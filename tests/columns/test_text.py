@@ -73,9 +73,9 @@ def test_words_that_differ_only_by_an_accent_stay_apart():
 
 
 def test_the_vocabulary_is_capped_at_the_commonest_terms(monkeypatch, tickets):
-    monkeypatch.setattr(text, "MAX_TERMS", 20)
+    monkeypatch.setattr(text, "MAX_TERMS", (10, 5))
     encoder, table = fit(tickets.body)
-    assert table.sparse.shape[1] == 20
+    assert table.sparse.shape[1] == 15
     assert set(text.hash_words(tickets.body[0].split())) < set(encoder.readers[0].terms)
 
 
