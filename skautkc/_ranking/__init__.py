@@ -11,6 +11,8 @@ from skautkc._ranking.estimators import (
     final_estimator,
     fitted_classes,
     has_raw_scores,
+    last_step,
+    nan_scores_error,
     predicted_columns,
     predicts_best_score,
     refuse_nan,

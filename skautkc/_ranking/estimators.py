@@ -105,6 +105,19 @@ def final_estimator(estimator: BaseEstimator) -> BaseEstimator:
     return estimator
 
 
+def last_step(estimator: BaseEstimator, X: Inputs) -> tuple[BaseEstimator, Inputs]:
+    """`final_estimator`, and X as it reaches that one."""
+    if isinstance(estimator, FrozenEstimator):
+        return last_step(estimator.estimator, X)
+    if hasattr(estimator, "steps"):
+        for _, step in estimator.steps[:-1]:
+            X = step.transform(X) if hasattr(step, "transform") else X
+        return last_step(estimator.steps[-1][1], X)
+    if hasattr(estimator, "best_estimator_"):
+        return last_step(estimator.best_estimator_, X)
+    return estimator, X
+
+
 def predicted_columns(estimator: BaseEstimator, X: Inputs, scores: np.ndarray) -> np.ndarray:
     """The column of `predict`'s label, or -1 for one outside `classes_`, such as an outlier's."""
     if predicts_best_score(estimator):
@@ -172,7 +185,7 @@ def row_blocks(X: Inputs, n_classes: int) -> Iterator[Inputs]:
 
 def take_rows(X: Inputs, rows: np.ndarray) -> Inputs:
     """The rows at these positions, whatever the index of a frame says."""
-    if isinstance(X, list | tuple):
+    if not hasattr(X, "shape"):
         return [X[row] for row in rows]
     return X.take(rows) if is_pyarrow_table(X) else by_position(X)[rows]
 

@@ -22,10 +22,11 @@ class AllowedLabels:
     """A checked `allowed`, which is one list for all rows or a table with a row for each."""
 
     def __init__(self, allowed: Allowed, classes: np.ndarray) -> None:
+        self.listed = classes[:0]  # the labels of a list, whether they are classes or not
         if sparse.issparse(allowed):
             self._table = sparse.csr_array(allowed)
         else:
-            self._table = _as_table(allowed, classes)
+            self._table, self.listed = _as_table(allowed, classes)
         self._per_row = self._table.ndim == 2
         if self._table.dtype != bool or self._table.shape[-1] != len(classes):
             raise ValueError(
@@ -76,8 +77,8 @@ def scored_blocks(
         allowed.check_rows(start)
 
 
-def _as_table(allowed: Allowed, classes: np.ndarray) -> np.ndarray:
-    """A list of labels as one boolean for each class. A table stays as it is."""
+def _as_table(allowed: Allowed, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Booleans with a column for each class, and the labels if it is a list of them."""
     given = list(allowed) if isinstance(allowed, Set | Iterator | ValuesView) else allowed
     try:
         values = as_array(given)
@@ -87,16 +88,16 @@ def _as_table(allowed: Allowed, classes: np.ndarray) -> np.ndarray:
         raise ValueError(f"allowed must be {_FORMS}; got {allowed!r:.80}.")
     # True and False would match the labels 1 and 0.
     if values.ndim == 2:
-        return values
+        return values, classes[:0]
     if values.dtype == bool and classes.dtype != bool:
-        return _flags_by_label(classes, values, given)
+        return _flags_by_label(classes, values, given), classes[:0]
     columns = find_columns(values, classes)
     if (columns < 0).all():
         raise ValueError(
             f"allowed has no label that the estimator knows: it lists "
             f"{list_labels(values) or 'none'}, and the classes_ are {list_labels(classes)}."
         )
-    return np.isin(np.arange(len(classes)), columns)
+    return np.isin(np.arange(len(classes)), columns), values
 
 
 def _flags_by_label(classes: np.ndarray, flags: np.ndarray, given: object) -> np.ndarray:

@@ -1,12 +1,14 @@
 """A classifier that knows which of its answers need no person."""
 
 import copy
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dtypes import DType
 from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
@@ -14,32 +16,54 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from skautkc._calibration import as_logits
+from skautkc._codebook import Codebook, check_codebook
+from skautkc._held_out import check_groups, find_units
+from skautkc._migrations.decisions import upgrade_auto_accept
+from skautkc._optional import needs_extra
 from skautkc._ranking import (
+    Allowed,
+    AllowedLabels,
     Inputs,
+    best_columns,
+    check_confidence_level,
+    check_same_length,
     class_scores,
     count_rows,
     distinct_values,
+    final_estimator,
     fitted_classes,
     match_labels,
     predicted_columns,
     refuse_nan,
-    row_blocks,
+    scored_blocks,
+    snapshot,
 )
 from skautkc._state import VersionedState
-from skautkc._validation import as_array, check_labels, check_number
+from skautkc._validation import as_array, check_count, check_labels, check_number, find_columns
 from skautkc._validation.targets import require_two_classes
-from skautkc._warn import warn_user
-from skautkc.decision import _held_out
-from skautkc.decision._calibration import Calibration, confidence_in, fit_temperature
-from skautkc.decision._threshold import NOTHING, ThresholdSearch
+from skautkc.decision import _audit
+from skautkc.decision._answers import (
+    EVEN_ODDS,
+    Candidates,
+    Tree,
+    least_familiarity,
+    measure_familiarity,
+    unread_rows,
+)
+from skautkc.decision._evidence import Evidence, Folds, Rows
+from skautkc.decision._threshold import find_threshold
 
 
 class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
-    """Calibrates a classifier, and tells which of its predictions are safe to accept unseen.
+    """Calibrates a classifier, and gives only the answers that are safe to accept unseen.
 
-    `fit` finds the lowest probability at which the accepted rows are right at least
-    `target_accuracy` of the time, with `confidence_level`. That is a promise about all accepted
-    rows together, not about each row or class, and it assumes that new rows are like the old.
+    `fit` finds the lowest probability at which the answers are right at least `target_accuracy`
+    of the time, with `confidence_level`. That is a promise about all answers together, not about
+    each row or class, and it assumes that new rows are like the old.
+
+    Whatever the target, there is no answer that is more likely wrong than right, and none for a
+    row whose texts are all empty or unknown, or that is far less familiar than the held-out rows.
 
     Calibration divides all scores by one temperature, so the labels and their order stay the
     estimator's own.
@@ -50,29 +74,35 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         Any scikit-learn classifier with `decision_function` or `predict_proba`. A copy is fitted
         on all rows, and more copies on the folds of `cv`. One that has `cv_proba_` after its fit,
         as `AUTKCEnsembleClassifier` does, needs no folds unless `cv` is a splitter. A
-        `FrozenEstimator` is not fitted: give `fit` rows that it did not train on, or, if it is
-        our ensemble, exactly those that it did, in their order.
+        `FrozenEstimator` is not fitted: give `fit` rows that it did not train on, or, if it has
+        `cv_proba_`, exactly those that it did, in their order.
     target_accuracy : float, default=0.98
         Below 1. If it is out of reach, nothing is accepted, and `fit` warns with the accuracy
         that it could promise. With the defaults, it takes at least 149 rows.
     confidence_level : float, default=0.95
         How often, over the luck of the labelled rows, the promise must hold.
     cv : int, splitter or iterable of (train, test), default=5
-        A number gives shuffled folds that share out each class, or keep each group whole. A row
-        that several splits hold out counts once.
+        A number gives shuffled folds that share out each class, and keep groups and copies
+        whole. No more of them are fitted than it takes to hold out ``500 / (1 - target_accuracy)``
+        rows. A row that several splits hold out counts once, and so does a row with its copies.
     n_jobs : int, default=None
         How many folds to fit at once.
+    codebook : Codebook, default=None
+        By default that of the estimator, if it has one. `decide` gives its titles and, if it has
+        parents, may answer with a broader code, which is right if the true label falls under it.
+        The promise then holds for all answers together, and for those of `accept` alone.
 
     Attributes
     ----------
     estimator_ : classifier
-        The fitted model that predicts.
+        The fitted model that predicts. If it is trained further, the threshold no longer holds,
+        and predicting is an error.
     classes_ : ndarray of shape (n_classes,)
     threshold_ : float
-        A row is accepted if its predicted label has at least this probability. It is infinite if
-        the target is out of reach.
-    accepted_share_ : float
-        The share of new rows that you can expect to be accepted: that of the held-out rows.
+        The probability that an answer needs. It is infinite if the target is out of reach.
+    accepted_share_, answered_share_ : float
+        The shares of new rows that you can expect `accept` to accept, and `decide` to answer at
+        some level: those of the held-out rows.
     accepted_accuracy_ : float
         The accuracy of the accepted held-out rows, or NaN if there are none.
     temperature_ : float
@@ -94,7 +124,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
     >>> model = AutoAcceptClassifier(RidgeClassifier()).fit(X[::2], y[::2])
     >>> accepted = model.accept(X[1::2])
     >>> print(f"{accepted.mean():.0%}, {model.score(X[1::2][accepted], y[1::2][accepted]):.1%}")
-    75%, 99.4%
+    74%, 99.5%
     """
 
     __module__ = "skautkc.decision"
@@ -107,14 +137,16 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         *,
         target_accuracy: float = 0.98,
         confidence_level: float = 0.95,
-        cv: _held_out.Folds = 5,
+        cv: Folds = 5,
         n_jobs: int | None = None,
+        codebook: Codebook | None = None,
     ) -> None:
         self.estimator = estimator
         self.target_accuracy = target_accuracy
         self.confidence_level = confidence_level
         self.cv = cv
         self.n_jobs = n_jobs
+        self.codebook = codebook
 
     def fit(self, X: Inputs, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Fit the estimator, then the temperature and the threshold on held-out scores.
@@ -134,92 +166,263 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         self
         """
         target = check_number(self.target_accuracy, "target_accuracy", above=0, below=1)
-        level = check_number(self.confidence_level, "confidence_level", above=0, below=1)
-        (X,) = indexable(list(X) if isinstance(X, Iterator) else X)
+        level = check_confidence_level(self.confidence_level)
+        (X,) = indexable(_rereadable(X))
         X = as_array(X) if count_rows(X) is None and hasattr(X, "__array__") else X
         n_rows = count_rows(X)
         labels = check_labels(y, len(X) if n_rows is None else n_rows, "y")
-        group_codes = None if groups is None else _encode_groups(groups, len(labels))
+        if (codebook := check_codebook(self.codebook)) is not None:
+            codebook._positions(labels, "y")  # to fail before the fits
+        rows = Rows.read(X, labels, check_groups(groups, len(labels)))
 
-        model, held = self._fit_and_hold_out(X, labels, group_codes)
+        model, evidence = self._fit_and_hold_out(rows, target)
         classes = fitted_classes(model)
-        truth = match_labels(labels, classes, len(classes)).columns[held.rows]
-        temperature = fit_temperature(held.logits, truth)
-        search = ThresholdSearch(
-            confidence_in(held.logits, held.predicted, temperature),
-            (held.predicted != truth) | (truth < 0),
-            None if group_codes is None else group_codes[held.rows],
-            level,
+        own_codebook = getattr(final_estimator(model), "codebook", None)
+        tree = Tree(
+            classes, codebook or (own_codebook if isinstance(own_codebook, Codebook) else None)
         )
-        found = search.lowest_threshold(target)
-        if found is NOTHING:
-            _warn_out_of_reach(target, level, search.reachable_accuracy(target), len(held.rows))
+        temperature = evidence.temperature(match_labels(labels, classes, len(classes)).columns)
+        positions, held_out = evidence.candidates(tree, temperature)
+        least = least_familiarity(held_out, target)
+        best_chances = held_out.chances.max(axis=1)
+        truth = find_columns(labels[positions], tree.labels)
+        units = None if rows.groups is None or rows.units is None else rows.units[positions]
+        held_out = held_out.without_refused(least)
+        threshold, answers_leaves = find_threshold(held_out, tree, truth, units, target, level)
+        held_out = held_out if answers_leaves else held_out.without_leaves(tree)
+        is_unfamiliar = held_out.is_unread | held_out.is_unfamiliar(
+            least, best_chances >= threshold
+        )
+        is_right = (held_out.predicted == truth)[held_out.confidence >= threshold]
 
-        self.estimator_, self.classes_ = model, classes
-        self._method, self._floor, self.temperature_ = held.method, held.floor, temperature
-        self.threshold_ = found.value
-        self.accepted_share_, self.accepted_accuracy_ = found.share, found.accuracy
+        with self._updating() as draft:
+            draft.estimator_, draft.classes_, draft._tree = model, classes, tree
+            draft._estimator_revision = _revision_of(model)
+            draft._method, draft._floor = evidence.method, evidence.floor
+            draft.temperature_, draft.threshold_ = temperature, threshold
+            draft._answers_leaves, draft._refuses_unread = answers_leaves, True
+            draft._least_familiarity, draft._promise = least, (target, level)
+            draft.accepted_share_ = len(is_right) / len(truth)
+            draft.accepted_accuracy_ = float(is_right.mean()) if len(is_right) else np.nan
+            draft.answered_share_ = float(np.mean(held_out.answers(threshold)[0] > 0))
+            draft._unfamiliar_share = float(is_unfamiliar.mean())
+            draft._n_held_out = len(truth) if units is None else _audit.worth_in_rows(units)
         return self
 
-    def _fit_and_hold_out(
-        self, X: Inputs, y: np.ndarray, groups: np.ndarray | None
-    ) -> tuple[BaseEstimator, _held_out.HeldOut]:
+    def _fit_and_hold_out(self, rows: Rows, target: float) -> tuple[BaseEstimator, Evidence]:
         if isinstance(self.estimator, FrozenEstimator):
-            model = self.estimator.estimator
-            classes = fitted_classes(model)
-            truth = match_labels(y, classes, len(classes)).columns
-            return model, _held_out.from_frozen(model, X, truth, groups)
+            return self.estimator.estimator, Evidence.from_frozen(self.estimator.estimator, rows)
         if get_tags(self.estimator).input_tags.pairwise:
             raise ValueError(
                 "A precomputed kernel cannot be split into folds here. Fit the estimator yourself, "
                 "and pass it in a FrozenEstimator, with rows that it did not train on."
             )
-        require_two_classes(distinct_values(y, "y")[0], "y")
-        # Before the fit, so that a bad cv fails at once.
-        splits = _held_out.make_splits(self.cv, X, y, groups)
-        model = _held_out.fit_copy(self.estimator, X, y, groups)
+        require_two_classes(distinct_values(rows.y, "y")[0], "y")
+        splits = rows.splits(self.cv, target)  # before the fit, so that a bad cv fails at once
+        model = rows.fit_copy(self.estimator)
         # Other splits than a number of folds say which rows must not be held out together.
-        keeps_groups = groups is None or has_fit_parameter(model, "groups")
+        keeps_groups = rows.groups is None or has_fit_parameter(model, "groups")
         if hasattr(model, "cv_proba_") and keeps_groups and isinstance(self.cv, Integral):
-            return model, _held_out.from_cv_proba(model)
-        return model, _held_out.from_folds(self.estimator, model, X, y, groups, splits, self.n_jobs)
+            return model, Evidence.from_cv_proba(model, rows)
+        return model, Evidence.from_folds(self.estimator, model, rows, splits, self.n_jobs)
 
-    def accept(self, X: Inputs) -> np.ndarray:
+    def accept(self, X: Inputs, *, allowed: Allowed | None = None) -> np.ndarray:
         """Whether each row's label from `predict` can be accepted unseen.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+        allowed : collection of labels, or boolean array, default=None
+            As in :func:`~skautkc.metrics.predict_top_k`. Any other label is never accepted.
 
         Returns
         -------
         ndarray of bool, of shape (n_samples,)
         """
-        check_is_fitted(self)
-        accepted, start = [], 0
-        for block in row_blocks(X, len(self.classes_)):
-            logits = self._logits(block, start)
-            predicted = predicted_columns(self.estimator_, block, logits)
-            is_sure = confidence_in(logits, predicted) >= self.threshold_
-            accepted.append(is_sure & (predicted >= 0))
-            start += len(logits)
-        return np.concatenate(accepted)
+        now = self._checked()
+        return now._read(X, allowed)[0].confidence >= now.threshold_
+
+    def decide(self, X: Inputs, *, k: int = 5, allowed: Allowed | None = None) -> Inputs:
+        """The most detailed answer that is safe for each row, and a short list for a person.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+        k : int, default=5
+            The length of the short list, at most the number of classes.
+        allowed : collection of labels, or boolean array, default=None
+            As in :func:`~skautkc.metrics.predict_top_k`. A broader code sums only the allowed
+            labels under it. If a list names any broader code, only those that it names are given.
+
+        Returns
+        -------
+        DataFrame
+            Of X's library, or of pandas if X is no frame, and with X's index.
+
+            - `answer`, `level` and `probability` are gaps where a person must decide. Level 1 is
+              the broadest.
+            - `reason` says why there is no answer: "empty or unknown text", "unfamiliar", "not
+              allowed", "more likely wrong than right" or "below the threshold".
+            - `label_1`, `probability_1` and so on are the short list. It ends in gaps where fewer
+              than `k` labels are allowed.
+            - With a codebook, `title` and `title_1` to `title_k` are the titles of those codes.
+        """
+        now, k = self._checked(), check_count(k, "k")
+        found, lists, list_chances, unrestricted = now._read(X, allowed, min(k, len(now.classes_)))
+        levels, codes, chances = found.answers(now.threshold_)
+        is_sure = unrestricted >= now.threshold_
+        reasons = {
+            "empty or unknown text": found.is_unread,
+            "unfamiliar": found.is_unfamiliar(now._least_familiarity, is_sure),
+            "not allowed": is_sure & (allowed is not None),
+            "more likely wrong than right": unrestricted < EVEN_ODDS,
+        }
+        reason = np.select(list(reasons.values()), list(reasons), "below the threshold")
+        tree, no_answer = now._tree, levels == 0
+        columns = {"answer": (tree.labels[codes], no_answer)}
+        if tree.codebook is not None:
+            columns["title"] = tree.codebook._titles[codes], no_answer
+        columns |= {"level": (levels, no_answer), "probability": (chances, no_answer)}
+        columns["reason"] = reason, ~no_answer
+        for place, (codes, chances) in enumerate(zip(lists.T, list_chances.T, strict=True), 1):
+            columns[f"label_{place}"] = tree.labels[codes], codes < 0
+            if tree.codebook is not None:
+                columns[f"title_{place}"] = tree.codebook._titles[codes], codes < 0
+            columns[f"probability_{place}"] = chances, codes < 0
+        return _frame_like(X, columns)
+
+    def audit(self, X: Inputs, y: ArrayLike | None = None) -> _audit.AuditReport:
+        """Whether a new batch looks like the training rows, and whether the promise still holds.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+        y : array-like of shape (n_samples,), default=None
+            The true labels, if a person has checked these rows. Draw them at random.
+
+        Returns
+        -------
+        AuditReport
+        """
+        now, X = self._checked(), _rereadable(X)
+        (found, *_, best_chances), (target, level) = now._read(X), now._promise
+        levels, answers, _ = found.answers(now.threshold_)
+        n_rows, expected = len(levels), (now.answered_share_, now._unfamiliar_share)
+        if not n_rows:
+            return _audit.AuditReport(0, np.nan, expected[0], np.nan, expected[1], False, target)
+        truth = None if y is None else now._find_truth(y, n_rows)
+        units = find_units(X, found.predicted if truth is None else truth)
+        units = np.arange(n_rows) if units is None else units
+        is_sure = best_chances >= now.threshold_
+        is_unfamiliar = found.is_unread | found.is_unfamiliar(now._least_familiarity, is_sure)
+        shares, worth = np.mean([levels > 0, is_unfamiliar], axis=1), _audit.worth_in_rows(units)
+        has_shifted = _audit.has_shifted(shares, worth, np.array(expected), now._n_held_out)
+        answered, unfamiliar = shares.tolist()
+        report = _audit.AuditReport(
+            n_rows, answered, expected[0], unfamiliar, expected[1], has_shifted, target
+        )
+        if truth is None:
+            return report
+        rows, detailed = np.flatnonzero(levels), found.confidence >= now.threshold_
+        is_right = now._tree.is_right(found, truth)[rows, levels[rows] - 1]
+        accuracy, low, high = _audit.accuracy_interval(is_right, units[rows], level)
+        is_exact = (found.predicted == truth)[detailed]
+        detailed_high = _audit.accuracy_interval(is_exact, units[detailed], level)[2]
+        is_refuted = high < target or detailed_high < target
+        return replace(
+            report,
+            accuracy=accuracy,
+            low=low,
+            high=high,
+            refutes_promise=is_refuted,
+            worst_codes=_audit.worst_codes(
+                now._tree.labels, answers[rows], is_right, target, is_refuted
+            ),
+        )
 
     def predict(self, X: Inputs) -> np.ndarray:
         """The estimator's label for every row, accepted or not."""
-        check_is_fitted(self)
-        return self.estimator_.predict(X)
+        return self._checked().estimator_.predict(X)
 
     def predict_proba(self, X: Inputs) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        return special.softmax(self._logits(X), axis=1)
+        return special.softmax(self._checked()._all_logits(X), axis=1)
 
     def decision_function(self, X: Inputs) -> np.ndarray:
         """The scores whose softmax is `predict_proba`. For two classes, their difference."""
-        logits = self._logits(X)
+        logits = self._checked()._all_logits(X)
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
-    def _logits(self, X: Inputs, first_row: int = 0) -> np.ndarray:
+    def _checked(self) -> Self:
+        """One state for a whole call, in which the estimator is the one that was tested."""
         check_is_fitted(self)
+        now = self._snapshot()
+        now.estimator_ = snapshot(now.estimator_)
+        has_more_classes = len(now.estimator_.classes_) != len(now.classes_)
+        if has_more_classes or _revision_of(now.estimator_) != now._estimator_revision:
+            raise ValueError(
+                "estimator_ has changed since the threshold was found, so the promise no longer "
+                "holds. Find a new one on labelled rows that it did not train on: "
+                "AutoAcceptClassifier(FrozenEstimator(model.estimator_), ...).fit(X, y)."
+            )
+        return now
+
+    def _all_logits(self, X: Inputs) -> np.ndarray:
         scores = class_scores(self.estimator_, X, self._method)
-        refuse_nan(scores, first_row)
-        return Calibration(self.temperature_, self._floor).logits(scores)
+        refuse_nan(scores)
+        return as_logits(scores, self._floor) / self.temperature_
+
+    def _read(
+        self, X: Inputs, allowed: Allowed | None = None, k: int = 0
+    ) -> tuple[Candidates, np.ndarray, np.ndarray, np.ndarray]:
+        """The candidates that the rules leave, and short lists of k codes with their chances.
+
+        The last array has each row's best chance, before any rule or restriction.
+        """
+        model, tree = self.estimator_, self._tree
+        restriction = None if allowed is None else AllowedLabels(allowed, self.classes_)
+        none = np.empty(0, np.int64)
+        blocks = [
+            tree.candidates(np.empty((0, len(self.classes_))), none, np.empty((0, 2)), none > 0)
+        ]
+        lists, list_chances, unrestricted = [np.empty((0, k), np.int64)], [np.empty((0, k))], [none]
+        for block, scores, mask in scored_blocks(model, X, self._method, restriction):
+            logits = as_logits(scores, self._floor) / self.temperature_
+            probabilities = special.softmax(logits, axis=1)
+            predicted = predicted_columns(model, block, scores)
+            is_unread = np.zeros(len(scores), bool)
+            if self._refuses_unread:
+                is_unread = unread_rows(model, block, len(scores))
+            known = predicted, measure_familiarity(logits), is_unread
+            found = tree.candidates(probabilities, *known)
+            unrestricted.append(found.chances.max(axis=1))
+            blocks.append(found if mask is None else tree.candidates(probabilities * mask, *known))
+            if k:
+                columns = best_columns(scores, k, mask, predicted)
+                cells = np.arange(len(columns))[:, None], columns
+                lists.append(np.where(mask is None or mask[cells], tree.positions[columns], -1))
+                list_chances.append(probabilities[cells])
+        found = Candidates.join(blocks).without_refused(self._least_familiarity)
+        if restriction is not None and tree.depth > 1:
+            found = found.without_codes(tree.left_out_by(restriction.listed))
+        found = found if self._answers_leaves else found.without_leaves(tree)
+        return found, np.vstack(lists), np.vstack(list_chances), np.concatenate(unrestricted)
+
+    def _find_truth(self, y: ArrayLike, n_rows: int) -> np.ndarray:
+        """Positions among the tree's codes, with -1 for a label that is none of them."""
+        labels = self._tree.labels
+        truth = match_labels(y, labels, len(labels), allow_all_unseen=True).columns
+        check_same_length(len(truth), n_rows, "X")
+        return truth
+
+    def _outcomes(self, X: Inputs, y: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For `AcceptanceDisplay`: the chances of the detailed answers and whether each is right.
+
+        A second pair follows, with a column for each level, if there are broader answers.
+        """
+        now = self._checked()
+        found = now._read(X)[0]
+        return now._tree.outcomes(found, now._find_truth(y, len(found.codes)))
 
     @property
     def n_features_in_(self) -> int:
@@ -236,21 +439,59 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         return tags
 
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_auto_accept(state, _revision_of)
 
-def _encode_groups(groups: ArrayLike, n_rows: int) -> np.ndarray:
-    distinct, codes = distinct_values(groups, "groups")
-    if len(codes) != n_rows:
-        raise ValueError(f"groups has {len(codes)} rows, but X has {n_rows}; they must match.")
-    if len(distinct) < 2:
-        raise ValueError("groups must hold at least two groups, but all rows are in one.")
-    return codes
+    def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if "_tree" in attributes:
+            codebook = attributes["_tree"].codebook
+            attributes["_tree"] = codebook and codebook.to_state()
+        return attributes
+
+    def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if "_tree" in attributes:
+            codebook = attributes["_tree"] and Codebook.from_state(attributes["_tree"])
+            attributes["_tree"] = Tree(attributes["classes_"], codebook)
+        return attributes
 
 
-def _warn_out_of_reach(target: float, level: float, reachable: float, n_rows: int) -> None:
-    needed = math.ceil(math.log(1 - level) / math.log(target))
-    too_few = f" Even with no error, that target takes {needed} rows." if n_rows < needed else ""
-    warn_user(
-        f"target_accuracy={target:g} is out of reach, so nothing will be accepted. At "
-        f"confidence_level={level:g}, the {n_rows} held-out rows could promise an accuracy of "
-        f"{reachable:g}.{too_few} Lower the target, add rows or improve the model."
-    )
+def _rereadable(X: Inputs) -> Inputs:
+    return list(X) if isinstance(X, Iterator) else X
+
+
+def _revision_of(model: BaseEstimator) -> list[int]:
+    """Numbers that further training changes: ours, and scikit-learn's counts of rows seen."""
+    final = final_estimator(model)
+    return [int(np.sum(getattr(final, name, 0))) for name in ("_revision", "t_", "class_count_")]
+
+
+def _frame_like(X: Inputs, columns: dict[str, tuple[np.ndarray, np.ndarray]]) -> Inputs:
+    """A frame of X's library. Each column comes with the mask of its gaps."""
+    given = nw.from_native(X, eager_only=True, pass_through=True, allow_series=True)
+    is_frame = isinstance(given, nw.DataFrame | nw.Series)
+    if is_frame and not given.implementation.is_pandas():
+        dtypes: dict[str, DType] = {
+            "U": nw.String(),
+            "O": nw.String(),
+            "i": nw.Int64(),
+            "f": nw.Float64(),
+            "b": nw.Boolean(),
+        }
+        cells = {
+            name: np.ma.array(values, mask=gaps).tolist()
+            for name, (values, gaps) in columns.items()
+        }
+        schema = {name: dtypes.get(values.dtype.kind) for name, (values, _) in columns.items()}
+        return nw.from_dict(cells, schema, backend=given.implementation).to_native()
+    with needs_extra("tables"):
+        import pandas as pd
+
+    def column(values: np.ndarray, gaps: np.ndarray) -> ArrayLike:
+        if values.dtype.kind in "iu":
+            return pd.arrays.IntegerArray(values, gaps.copy())
+        return np.where(
+            gaps, np.array(None, values.dtype if values.dtype.kind in "fMm" else object), values
+        )
+
+    index = X.index if is_frame else None
+    return pd.DataFrame({name: column(*both) for name, both in columns.items()}, index, copy=False)

@@ -4,66 +4,117 @@ Each candidate threshold gets a one-sided binomial test of "the accepted rows mi
 Taking any candidate that passes would spend the confidence many times over, so they are tested in
 a fixed order, from the strictest, by the fallback procedure: a test that passes hands its level on
 to the next, and one that fails loses it. The chance of any false pass is then at most the sum of
-the levels handed out. Those go in equal parts to the candidates that accept all rows, a half, a
-quarter and so on, so that a few early errors do not end the search.
+the levels handed out. Those go in equal parts to the candidates that accept all rows, 71%, a half,
+35% and so on, so that a few early errors do not end the search.
+
+With broader codes, a candidate passes only if the detailed answers pass and all answers do too. A
+false pass then needs a false pass of whichever misses the target, so that spends no more.
 """
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 from scipy import special
 
+from skautkc._warn import warn_user
+from skautkc.decision._answers import EVEN_ODDS, Candidates, Tree, deepest_level
+
 _MOST_CANDIDATES = 200
 # Confidences closer than this are a tie, which a threshold must not split.
 _DECIMALS = 12
+# The part of the allowance for error that is kept for a promise about broader codes alone.
+_BROADER_ONLY = 0.1
 
 
-@dataclass(frozen=True)
-class Threshold:
-    value: float
-    share: float
-    """Of the held-out rows, those that reach `value`."""
-    accuracy: float
-    """Of those rows, the share that is right."""
-
-
-NOTHING = Threshold(np.inf, 0.0, np.nan)
+def find_threshold(
+    held_out: Candidates,
+    tree: Tree,
+    truth: np.ndarray,
+    units: np.ndarray | None,
+    target: float,
+    level: float,
+) -> tuple[float, bool]:
+    """The threshold, and whether leaves are among the answers that it is safe for."""
+    reserve = (1 - level) * _BROADER_ONLY * (tree.depth > 1)
+    search = ThresholdSearch(tree.outcomes(held_out, truth), units, 1 - level - reserve)
+    threshold, outcome = search.lowest_threshold(target), "nothing will be accepted"
+    answers_leaves = True
+    if reserve:
+        broader = held_out.without_leaves(tree)
+        other = ThresholdSearch(tree.outcomes(broader, truth)[1:], units, reserve).lowest_threshold(
+            target
+        )
+        # Too few leaves may be sure enough to test, which must not cost the broader answers.
+        if np.count_nonzero(broader.answers(other)[0]) > 2 * np.count_nonzero(
+            held_out.answers(threshold)[0]
+        ):
+            threshold, answers_leaves = other, False
+            outcome = "decide will give only broader codes"
+    if np.isinf(threshold) or not answers_leaves:
+        needed = math.ceil(math.log(1 - level - reserve) / math.log(target))
+        too_few = f" Even with no error, that target takes {needed} rows." * (len(truth) < needed)
+        warn_user(
+            f"target_accuracy={target:g} is out of reach, so {outcome}. At "
+            f"confidence_level={level:g}, the {len(truth)} held-out rows could promise an accuracy "
+            f"of {search.reachable_accuracy(target):g}.{too_few} Lower the target, add rows or "
+            "improve the model."
+        )
+    return threshold, answers_leaves
 
 
 class ThresholdSearch:
-    """Held-out rows' confidences and errors, counted at each candidate threshold."""
+    """Held-out rows' answers and errors, counted at each candidate threshold.
+
+    Each promise is a pair of arrays of shape (n_rows, n_levels): the chances of a row's possible
+    answers, of which it gets the last that reaches the threshold, and whether each is right. The
+    first promise is the one with the fewest answers.
+    """
 
     def __init__(
         self,
-        confidence: np.ndarray,
-        is_wrong: np.ndarray,
+        promises: list[tuple[np.ndarray, np.ndarray]],
         groups: np.ndarray | None,
-        confidence_level: float,
+        allowance: float,
     ) -> None:
-        self._level = 1 - confidence_level
-        order = np.argsort(-confidence, kind="stable")
-        falling, is_wrong = confidence[order].round(_DECIMALS), is_wrong[order]
-        ends = np.flatnonzero(np.diff(falling, append=-np.inf)) + 1
-        wanted = np.ceil(np.linspace(0, len(order), _MOST_CANDIDATES + 1)[1:])
-        self._counts = np.unique(ends[np.searchsorted(ends, wanted)])
-        self._values = falling[self._counts - 1] - 10.0**-_DECIMALS / 2
-        self._errors = is_wrong.cumsum()[self._counts - 1] / self._counts
-        self._independent = self._counts.astype(float)
-        if groups is not None:
-            self._independent = _worth_in_rows(is_wrong, groups[order], self._counts, self._level)
+        self._allowance = allowance
+        chances = np.hstack([chances for chances, _ in promises])
+        falling = -np.sort(-chances[chances >= EVEN_ODDS].round(_DECIMALS))
+        wanted = np.ceil(np.linspace(0, len(falling), _MOST_CANDIDATES + 1)[1:]).astype(int) - 1
+        values = np.unique(falling[wanted[wanted >= 0]])[::-1]
+        self._values = (values - 10.0**-_DECIMALS / 2).clip(min=EVEN_ODDS)
+        counted = [self._count(*promise, groups) for promise in promises]
+        # Each has a row for each promise and a column for each candidate.
+        self._counts, self._errors, self._independent = np.stack(counted, axis=1)
 
-    def lowest_threshold(self, target: float) -> Threshold:
+    def _count(
+        self, chances: np.ndarray, is_right: np.ndarray, groups: np.ndarray | None
+    ) -> np.ndarray:
+        """At each candidate: the answers, their error rate, and what they are worth in rows."""
+        found = np.zeros((5, len(self._values)))
+        for i, value in enumerate(self._values):
+            levels = deepest_level(chances, value)
+            rows = np.flatnonzero(levels)
+            if len(rows):
+                errors = ~is_right[rows, levels[rows] - 1]
+                found[:2, i] = len(rows), errors.mean()
+                if groups is not None:
+                    found[2:, i] = _clustering(errors, groups[rows])
+        counts, independent = found[0], found[0].copy()
+        if groups is not None and counts.any():
+            some = counts > 0
+            independent[some] /= _inflation(found[2:, some], self._allowance)
+        return np.array([counts, found[1], independent])
+
+    def lowest_threshold(self, target: float) -> float:
+        """It is infinite if none passes."""
         n_wrong = self._errors * self._independent
         n_right = np.maximum(self._independent - n_wrong, 1e-9)
-        pvalues = special.betainc(n_right, n_wrong + 1, target)
-        found, level = NOTHING, 0.0
-        for i, share in enumerate(self._shares_of_level(target)):
-            level += share * self._level
-            if level > 0 and pvalues[i] <= level:
-                accepted = self._counts[i] / self._counts[-1]
-                found = Threshold(
-                    float(self._values[i]), float(accepted), float(1 - self._errors[i])
-                )
+        pvalues = special.betainc(n_right, n_wrong + 1, target).max(axis=0)
+        found, level = np.inf, 0.0
+        for value, pvalue, share in zip(self._values, pvalues, self._shares(target), strict=True):
+            level += share * self._allowance
+            if level > 0 and pvalue <= level:
+                found = float(value)
             else:
                 level = 0.0
         return found
@@ -73,43 +124,43 @@ class ThresholdSearch:
         met, missed = 0, int(np.ceil(1000 * missed_target))
         while missed - met > 1:
             middle = (met + missed) // 2
-            if self.lowest_threshold(middle / 1000) is NOTHING:
+            if np.isinf(self.lowest_threshold(middle / 1000)):
                 missed = middle
             else:
                 met = middle
         return met / 1000
 
-    def _shares_of_level(self, target: float) -> np.ndarray:
-        """Equal shares for halvings of the rows, down to the fewest that could pass at all."""
-        shares = np.zeros(len(self._counts))
+    def _shares(self, target: float) -> np.ndarray:
+        """Equal shares for ever fewer rows, down to the fewest that could pass at all."""
+        shares, counts = np.zeros(len(self._values)), self._counts[0]
+        if not len(shares):
+            return shares
         starts = [len(shares) - 1]
-        for halvings in range(1, 7):
-            could_pass = target**self._independent <= self._level / (len(starts) + 1)
-            could_pass &= self._counts >= self._counts[-1] / 2**halvings
+        for halvings in np.arange(0.5, 6.5, 0.5):
+            fewest = math.log(self._allowance / (len(starts) + 1)) / math.log(target)
+            if halvings % 1 and counts[-1] / 2**halvings < 2 * fewest:
+                continue  # Few rows cannot spare a share for the steps between.
+            could_pass = self._independent.min(axis=0) >= fewest
+            could_pass &= counts >= counts[-1] / 2**halvings
             if could_pass[: starts[-1]].any():
                 starts.append(int(could_pass.argmax()))
         shares[starts] = 1 / len(starts)
         return shares
 
 
-def _worth_in_rows(
-    is_wrong: np.ndarray, groups: np.ndarray, counts: np.ndarray, level: float
-) -> np.ndarray:
-    """How many independent rows the first `counts` rows are worth, when groups err together.
+def _inflation(clustering: np.ndarray, level: float) -> np.ndarray:
+    """At each candidate, how many rows are worth one independent row, when groups err together.
 
-    A few accepted errors say little about how errors cluster, so the clustering of all errors is
-    a floor. With no errors at all, each group counts as one row.
+    A few accepted errors say little about how errors cluster, so the clustering at the last
+    candidate is a floor. With no errors at all, each group counts as one row.
     """
-    n_groups, inflation, sizes = np.array(
-        [_clustering(is_wrong[:count], groups[:count]) for count in counts]
-    ).T
-    correlation = 1.0
+    (n_groups, inflation, sizes), correlation = clustering, 1.0
     if sizes[-1] > 1 and not np.isnan(inflation[-1]):
         correlation = np.clip((inflation[-1] - 1) / (sizes[-1] - 1), 0, 1)
     inflation = np.fmax(np.minimum(inflation, sizes), 1 + correlation * (sizes - 1))
     # Few groups give a noisy estimate of that: widen as Student's t does.
     widening = special.stdtrit(np.maximum(n_groups - 1, 1), level / 2) / special.ndtri(level / 2)
-    return counts / np.minimum(inflation * widening**2, sizes)
+    return np.minimum(inflation * widening**2, sizes)
 
 
 def _clustering(is_wrong: np.ndarray, groups: np.ndarray) -> tuple[int, float, float]:

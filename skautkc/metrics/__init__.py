@@ -2,7 +2,7 @@
 
 from skautkc.metrics._intervals import AUTKCComparison, AUTKCInterval, autkc_interval, compare_autkc
 from skautkc.metrics._predict import predict_top_k
-from skautkc.metrics._report import top_k_report
+from skautkc.metrics._report import level_report, top_k_report
 from skautkc.metrics._scorers import (
     AUTKCScorer,
     make_autkc_scorer,
@@ -25,6 +25,7 @@ __all__ = [
     "autkc_interval",
     "autkc_score",
     "compare_autkc",
+    "level_report",
     "make_autkc_scorer",
     "make_multi_scorer",
     "make_top_k_scorer",

@@ -1,4 +1,4 @@
-"""Top-k metrics class by class, with the classes that get in the way."""
+"""Top-k metrics class by class, or level by level, as tables that fit a terminal."""
 
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
@@ -8,19 +8,24 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import sparse, stats
+from sklearn.utils import gen_batches
 
+from skautkc._codebook import Codebook, check_codebook
 from skautkc._ranking import (
     Ranks,
     Ties,
+    are_probabilities,
     check_cutoffs,
     check_options,
     name_columns,
     name_true_labels,
+    rank_range,
     rank_scores,
     read_scores,
+    refuse_nan,
 )
-from skautkc._validation import check_choice, check_count, check_flag, plain_labels
+from skautkc._validation import check_choice, check_count, check_flag, find_columns, plain_labels
 
 Sort = Literal["score", "cost"]
 
@@ -159,6 +164,87 @@ def top_k_report(
     return format_report(listed, averages, len(present) - len(listed), digits, width)
 
 
+def level_report(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    codebook: Codebook,
+    labels: ArrayLike,
+    k: int = 5,
+    digits: int = 3,
+    output_dict: bool = False,
+) -> str | dict[int, dict[str, float]]:
+    """Top-1 accuracy and AUTKC at each level of a codebook's tree, the broadest first.
+
+    At each level, probabilities are summed within each code, and the true label is replaced by
+    the code that it falls under. A label that ends above the level, as a leaf of a short branch
+    or an inner code does, stands for itself. So every row counts at every level, and the last
+    level gives the figures of the labels themselves. Ties count against the true label.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        Codes of the codebook. One with no column can still be right at a broader level.
+    y_proba : array-like of shape (n_samples, n_classes)
+        From `predict_proba`.
+    codebook : Codebook
+    labels : array-like of shape (n_classes,)
+        The code of each column: usually ``estimator.classes_``.
+    k : int, default=5
+        The last cut-off of AUTKC.
+    digits : int, default=3
+        Decimal places to print.
+    output_dict : bool, default=False
+        Return the numbers, unrounded, in place of text.
+
+    Returns
+    -------
+    str or dict
+        The dict maps each level, from 1, to values such as ``{"top_1": 0.8, "autkc_5": 0.9,
+        "codes": 10, "support": 40}``: the scores, how many codes compete, and how many rows count.
+
+    Examples
+    --------
+    >>> from skautkc import Codebook
+    >>> from skautkc.metrics import level_report
+    >>> book = Codebook(["1", "11", "12", "2", "21"], parents="prefix")
+    >>> proba = [[0.3, 0.3, 0.4], [0.2, 0.7, 0.1]]
+    >>> print(level_report(["11", "12"], proba, codebook=book, labels=["11", "12", "21"], k=2))
+    level  top-1  AUTKC@2  codes  support
+    1      1.000    1.000      2        2
+    2      0.500    0.500      3        2
+    """
+    check_count(k, "k")
+    check_count(digits, "digits", minimum=0)
+    check_flag(output_dict, "output_dict")
+    if check_codebook(codebook) is None:
+        raise ValueError("level_report needs a codebook, but got None.")
+    proba, truth = read_scores(y_true, y_proba, labels, "y_proba", allow_all_unseen=True)
+    refuse_nan(proba)
+    if not are_probabilities(proba):
+        raise ValueError("y_proba must hold probabilities, which can be summed: use predict_proba.")
+    column_codes = codebook._positions(truth.column_labels, "labels")
+    true_codes = codebook._positions(truth.distinct, "y_true")
+    paths = codebook._paths(codes := np.concatenate([column_codes, true_codes]))
+    n_rows, n_columns, report = len(proba), len(column_codes), {}
+    for level in range(1, (paths >= 0).sum(axis=1).max() + 1):
+        above = np.where(paths[:, level - 1] >= 0, paths[:, level - 1], codes)
+        rivals, columns = np.unique(above[:n_columns], return_inverse=True)
+        summing = sparse.csr_array((np.ones(n_columns), (np.arange(n_columns), columns)))
+        true = find_columns(above[n_columns:], rivals)[truth.codes]
+        blocks = gen_batches(n_rows, max(1, _BLOCK_CELLS // n_columns))
+        worst = np.concatenate([rank_range(proba[b] @ summing, true[b])[1] for b in blocks])
+        ranks = np.where(true >= 0, worst, np.inf)
+        report[level] = {
+            "top_1": float(np.mean(ranks == 1)),
+            f"autkc_{k}": float(np.mean((k + 1 - ranks).clip(min=0)) / k),
+            "codes": len(rivals),
+            "support": n_rows,
+        }
+    rows = [ReportRow(level, numbers) for level, numbers in report.items()]
+    return report if output_dict else "\n".join(_table(rows, digits, 80, "level"))
+
+
 def _rivals(
     scores: np.ndarray, ranks: Ranks, rows: np.ndarray, weights: np.ndarray, ties: Ties, count: int
 ) -> list[tuple[int, float]]:
@@ -217,18 +303,18 @@ def format_report(
     return "\n".join([title, *lines[: len(classes)], *hidden, "", *lines[len(classes) :]])
 
 
-def _table(rows: list[ReportRow], digits: int, width: int) -> list[str]:
+def _table(rows: list[ReportRow], digits: int, width: int, title: str = "class") -> list[str]:
     """The titles, then each row's name and numbers, in lines of equal width."""
-    whole = all(row.numbers["support"].is_integer() for row in rows)
     columns = []
     for key in rows[0].numbers:
-        places = 0 if key == "support" and whole else digits
+        is_count = key in ("support", "codes") and not any(row.numbers[key] % 1 for row in rows)
+        places = 0 if is_count else digits
         cells = [f"{row.numbers[key]:.{places}f}" if key in row.numbers else "" for row in rows]
         cells.insert(0, key.replace("top_", "top-").replace("autkc_", "AUTKC@"))
         size = max(map(len, cells))
         columns.append([cell.rjust(size) for cell in cells])
     room = width - sum(len(column[0]) + 2 for column in columns)
-    names = ["class", *(_shorten(str(row.label), room) for row in rows)]
+    names = [title, *(_shorten(str(row.label), room) for row in rows)]
     size = max(map(_width, names))
     padded = [name + " " * (size - _width(name)) for name in names]
     return ["  ".join(cells) for cells in zip(padded, *columns, strict=True)]

@@ -1,6 +1,6 @@
 """The accuracy of the rows that are accepted, against their share."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from skautkc._ranking import (
     check_same_length,
     final_estimator,
     fitted_classes,
+    last_step,
     match_labels,
     read_scores,
     refuse_nan,
@@ -23,6 +24,9 @@ from skautkc.plotting import _matplotlib as mpl
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+Curve: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _CURVE_ID = "acceptance"
 # Below this share, single errors throw the curve about, so the view need not hold it.
@@ -45,11 +49,14 @@ class AcceptanceDisplay:
         Drawn as a line.
     name : str, default=None
         The model's name in the legend.
+    broader : tuple of three arrays, default=None
+        The thresholds, share and accuracy of a second curve, which counts broader codes too.
 
     Attributes
     ----------
     line_, point_ : matplotlib artists
         `point_` is None without a threshold, or if no row reaches it.
+    broader_line_, broader_point_ : matplotlib artists or None
     ax_, figure_ : matplotlib Axes and Figure
 
     Examples
@@ -63,6 +70,8 @@ class AcceptanceDisplay:
 
     __module__ = "skautkc.plotting"
 
+    broader: Curve | None = None  # for displays that were pickled without it
+
     def __init__(
         self,
         *,
@@ -72,6 +81,7 @@ class AcceptanceDisplay:
         threshold: float | None = None,
         target_accuracy: float | None = None,
         name: str | None = None,
+        broader: Curve | None = None,
     ) -> None:
         self.thresholds = np.asarray(thresholds, dtype=float)
         self.share = np.asarray(share, dtype=float)
@@ -83,6 +93,7 @@ class AcceptanceDisplay:
         self.threshold = threshold
         self.target_accuracy = target_accuracy
         self.name = name
+        self.broader = broader
 
     @classmethod
     def from_estimator(
@@ -100,7 +111,8 @@ class AcceptanceDisplay:
         Parameters
         ----------
         estimator : classifier
-            Of an `AutoAcceptClassifier`, the threshold and the target are marked.
+            Of an `AutoAcceptClassifier`, the threshold and the target are marked, rows that it
+            never answers are left out, and its broader answers get a second curve.
         X : array-like of shape (n_samples, ...)
         y : array-like of shape (n_samples,)
         name : str, default=None
@@ -112,18 +124,21 @@ class AcceptanceDisplay:
         -------
         AcceptanceDisplay
         """
-        classes = fitted_classes(estimator)
-        truth = match_labels(y, classes, len(classes), allow_all_unseen=True)
-        labels, confidence = predict_top_k(estimator, X, 1, response_method="predict_proba")
-        check_same_length(len(truth.codes), len(labels), "X")
-        curve = _measure(confidence[:, 0], find_columns(labels[:, 0], classes) == truth.columns)
-        final = final_estimator(estimator)
-        threshold = target = None
-        if hasattr(final, "accept"):
-            threshold, target = final.threshold_, final.target_accuracy
+        final, options = final_estimator(estimator), {}
+        if hasattr(final, "decide"):
+            detailed, *others = final._outcomes(last_step(estimator, X)[1], y)
+            options = {"threshold": final.threshold_, "target_accuracy": final.target_accuracy}
+            options["broader"] = _measure_levels(*others[0]) if others else None
+            confidence, is_right = (column[:, 0] for column in detailed)
+            curve = _measure(confidence, is_right, above=0)
             final = final_estimator(final.estimator_)
-        name = type(final).__name__ if name is None else name
-        display = cls(**curve, threshold=threshold, target_accuracy=target, name=name)
+        else:
+            classes = fitted_classes(estimator)
+            truth = match_labels(y, classes, len(classes), allow_all_unseen=True)
+            labels, chances = predict_top_k(estimator, X, 1, response_method="predict_proba")
+            check_same_length(len(truth.codes), len(labels), "X")
+            curve = _measure(chances[:, 0], find_columns(labels[:, 0], classes) == truth.columns)
+        display = cls(**curve, **options, name=type(final).__name__ if name is None else name)
         return display.plot(ax, **line_options)
 
     @classmethod
@@ -175,23 +190,26 @@ class AcceptanceDisplay:
         """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
         ax = mpl.axes_or_new(ax)
         n_drawn = sum((line.get_gid() or "").startswith(_CURVE_ID) for line in ax.lines)
-        n_reached = 0 if self.threshold is None else int((self.thresholds >= self.threshold).sum())
-        (self.line_,) = ax.plot(
-            self.share,
-            self.accuracy,
-            color=mpl.COLOURS[n_drawn % len(mpl.COLOURS)],
-            # Few distinct probabilities allow only these points, not the line between them.
-            marker="." if len(self.share) < 30 else "",
-            label=self._legend_entry(n_reached),
-            gid=f"{_CURVE_ID}-{n_drawn}",
-        )
+        style: dict[str, Any] = {
+            "color": mpl.COLOURS[n_drawn % len(mpl.COLOURS)],
+            "gid": f"{_CURVE_ID}-{n_drawn}",
+        }
+        curves = [(self.thresholds, self.share, self.accuracy)]
+        title = None if self.name is None else mpl.literal(self.name, 45)
+        self.line_, self.point_ = self._draw(ax, curves[0], title, "accepts", style)
         self.line_.set(**line_options)
-        self.point_ = None
-        if n_reached:
-            point = self.share[n_reached - 1], self.accuracy[n_reached - 1]
-            colour = self.line_.get_color()
-            (self.point_,) = ax.plot(*point, "o", color=colour, markersize=8, mec="white", zorder=3)
-        lowest = self.accuracy[self.share >= min(_NOISY_SHARE, self.share[-1])].min()
+        self.broader_line_ = self.broader_point_ = None
+        if self.broader is not None:
+            curves.append(self.broader)
+            style = {"color": self.line_.get_color(), "linestyle": ":"}
+            drawn = self._draw(ax, self.broader, "with broader codes", "answers", style)
+            self.broader_line_, self.broader_point_ = drawn
+        if self.point_ is not None:
+            self.point_.set_color(self.line_.get_color())
+        lowest = min(
+            accuracy[share >= min(_NOISY_SHARE, share.max(initial=0))].min(initial=1)
+            for _, share, accuracy in curves
+        )
         if self.target_accuracy is not None:
             lowest = min(lowest, self.target_accuracy)
             label = f"target: {100 * self.target_accuracy:g}%"
@@ -208,22 +226,43 @@ class AcceptanceDisplay:
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
-    def _legend_entry(self, n_reached: int) -> str:
-        lines = [] if self.name is None else [mpl.literal(self.name, 45)]
-        if n_reached:
-            share, accuracy = self.share[n_reached - 1], self.accuracy[n_reached - 1]
-            lines.append(f"accepts {share:.1%}, of which {accuracy:.1%} are right")
+    def _draw(
+        self, ax: "Axes", curve: Curve, title: str | None, verb: str, style: dict[str, Any]
+    ) -> tuple["Line2D", "Line2D | None"]:
+        thresholds, share, accuracy = curve
+        # Few distinct probabilities allow only these points, not the line between them.
+        (line,) = ax.plot(share, accuracy, marker="." if len(share) < 30 else "", **style)
+        entry, point = [] if title is None else [title], None
+        if n_reached := 0 if self.threshold is None else np.sum(thresholds >= self.threshold):
+            x, y = share[n_reached - 1], accuracy[n_reached - 1]
+            (point,) = ax.plot(x, y, "o", color=line.get_color(), ms=8, mec="white", zorder=3)
+            entry.append(f"{verb} {x:.1%}, of which {y:.1%} are right")
         elif self.threshold is not None:
-            lines.append("accepts nothing")
-        return "\n".join(lines) or f"accuracy on all rows: {self.accuracy[-1]:.1%}"
+            entry.append(f"{verb} nothing")
+        line.set_label("\n".join(entry) or f"accuracy on all rows: {accuracy[-1]:.1%}")
+        return line, point
 
 
-def _measure(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, np.ndarray]:
-    order = np.argsort(-confidence.astype(float))
+def _measure(confidence: np.ndarray, is_right: np.ndarray, above: float = -1) -> dict[str, Any]:
+    order = np.argsort(-confidence.astype(float))[: np.sum(confidence > above)]
     falling = confidence[order].astype(float)
     counts = np.flatnonzero(np.diff(falling, append=-np.inf)) + 1
     return {
         "thresholds": falling[counts - 1],
-        "share": counts / len(order),
+        "share": counts / len(confidence),
         "accuracy": is_right[order].cumsum()[counts - 1] / counts,
     }
+
+
+def _measure_levels(chances: np.ndarray, is_right: np.ndarray) -> Curve:
+    """A row's answer is the last of its columns that reaches the threshold."""
+    rows, levels = np.nonzero(chances)
+    is_first = np.diff(rows, prepend=-1) > 0
+    right = is_right[rows, levels].astype(float)
+    # As the threshold falls, each answer takes the place of the broader one before it.
+    gains = np.where(is_first, right, np.diff(right, prepend=0))
+    order = np.argsort(-chances[rows, levels], kind="stable")
+    falling = chances[rows, levels][order]
+    ends = np.flatnonzero(np.diff(falling, append=-np.inf))
+    counts = is_first[order].cumsum()[ends]
+    return falling[ends], counts / len(chances), gains[order].cumsum()[ends] / counts

@@ -1,4 +1,6 @@
 import pickle
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -63,6 +65,12 @@ class Echo(ClassifierMixin, BaseEstimator):
         return self.classes_[X.argmax(axis=1)]
 
 
+class Counting(GaussianNB):
+    def fit(self, X, y):
+        Counting.n_fits += 1
+        return super().fit(X, y)
+
+
 class Remembering(KNeighborsClassifier):
     """It is right on every training row, and keeps held-out probabilities as the ensemble does."""
 
@@ -84,12 +92,14 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.filterwarnings("ignore:target_accuracy=.* is out of reach")
-def test_the_promise_holds_in_simulation():
+@pytest.mark.parametrize("case", ["few-rows", "broader-few-rows"])
+def test_the_promise_holds_in_simulation(case):
     """The benchmark measures this finely, for many kinds of model."""
-    share, expected, accuracy = simulate(CASES["few-rows"], draws=15).T
-    assert np.sum(accuracy < 0.9) <= 2
-    assert share.mean() > 0.4
-    assert expected.mean() == pytest.approx(share.mean(), abs=0.05)
+    means = simulate(replace(CASES[case], n_test=2000), draws=10).mean()
+    assert means["missed"] <= 0.2
+    assert means["false alarms"] <= 0.1
+    assert means["answered"] > 0.4
+    assert means["expected"] == pytest.approx(means["accepted"], abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +120,8 @@ def test_it_accepts_the_surest_rows_and_keeps_labels_and_ranks(estimator):
     ours, theirs = (predict_top_k(m, X_NEW, 10)[0] for m in (model, model.estimator_))
     assert_array_equal(ours, theirs)
     confidence = model.predict_proba(X_NEW)[np.arange(len(labels)), labels]
-    assert_array_equal(accepted, confidence >= model.threshold_, strict=True)
+    is_familiar = model.decide(X_NEW)["reason"].ne("unfamiliar").to_numpy()
+    assert_array_equal(accepted, (confidence >= model.threshold_) & is_familiar, strict=True)
     assert np.mean(labels[accepted] == Y_NEW[accepted]) > 0.9
     assert model.accepted_share_ == pytest.approx(accepted.mean(), abs=0.1)
     assert model.accepted_accuracy_ > 0.9
@@ -194,14 +205,73 @@ def test_rows_are_accepted_in_blocks_and_after_pickling(monkeypatch):
     model = accepting().fit(X, Y)
     expected = model.accept(X)
     monkeypatch.setattr("skautkc._ranking.estimators._BLOCK_CELLS", 700)
-    monkeypatch.setattr("skautkc.decision._calibration._MOST_CELLS", 300)
+    monkeypatch.setattr("skautkc.decision._evidence._BLOCK_CELLS", 700)
     assert_array_equal(pickle.loads(pickle.dumps(model)).accept(X), expected)
+    assert accepting().fit(X, Y).threshold_ == pytest.approx(model.threshold_)
 
 
-def test_groups_keep_copies_of_a_row_from_vouching_for_it():
+class Wide(Echo):
+    """A row holds the one class that it scores higher than all others."""
+
+    def decision_function(self, X):
+        return 20.0 * (self.classes_ == X)
+
+    def predict(self, X):
+        return X[:, 0]
+
+
+def test_fit_holds_no_matrix_of_rows_by_classes(monkeypatch):
+    monkeypatch.setattr("skautkc.decision._evidence._BLOCK_CELLS", 2**16)
+    monkeypatch.setattr("skautkc.decision._evidence._TEMPERATURE_ROWS", 500)
+    y = np.arange(12_000) % 500
+    tracemalloc.start()
+    model = accepting(Wide(), target_accuracy=0.99).fit(y[:, None], y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.accepted_share_ == 1
+    assert peak < 2 * 12_000 * 500
+
+
+def test_no_more_folds_are_fitted_than_the_evidence_needs():
+    X_many, y_many = POPULATION.draw(5000, np.random.default_rng(2))
+    for target, n_fits in {0.7: 3, 0.9: 6}.items():
+        Counting.n_fits = 0
+        accepting(Counting(), target_accuracy=target, cv=5).fit(X_many, y_many)
+        assert Counting.n_fits == n_fits
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_copies_count_once(frozen):
+    """The rows that are easiest come ten times, and the rest as they are."""
+    chances = POPULATION.chances(X)
+    rows = np.r_[:600, np.argsort(-chances.max(axis=1))[:100].repeat(9)]
+    estimator = FrozenEstimator(Echo().fit(X, Y)) if frozen else Echo()
+    once, copied = (accepting(estimator).fit(np.log(chances)[r], Y[r]) for r in (rows[:600], rows))
+    assert copied.threshold_ == pytest.approx(once.threshold_)
+
+
+def test_honest_repeats_are_new_evidence():
+    y = np.random.default_rng(0).integers(12, size=900)
+    assert accepting(LogisticRegression()).fit(np.eye(12)[y], y).accept(np.eye(12)).all()
+
+
+@pytest.mark.parametrize("estimator", [GaussianNB()])
+def test_an_estimator_that_trained_on_needs_a_new_threshold(estimator):
+    model = accepting(estimator).fit(X, Y)
+    model.estimator_.partial_fit(X[:50], Y[:50])
+    for method in (model.accept, model.decide, model.predict_proba, model.audit):
+        with pytest.raises(ValueError, match=r"has changed.*FrozenEstimator"):
+            method(X)
+    assert accepting(FrozenEstimator(model.estimator_)).fit(X_NEW, Y_NEW).accept(X).any()
+
+
+def test_neither_a_copy_nor_a_row_of_its_group_vouches_for_a_row():
     groups = np.arange(100).repeat(6)
     X_copies, y = X[groups], np.random.default_rng(0).integers(3, size=100)[groups]
     model = accepting(DecisionTreeClassifier(random_state=0))
+    with pytest.warns(UserWarning, match="out of reach"):
+        model.fit(X_copies, y)
+    X_copies = X_copies + 1e-6 * X
     assert model.fit(X_copies, y).accepted_share_ == 1
     with pytest.warns(UserWarning, match="out of reach"):
         model.fit(X_copies, y, groups=[f"customer {group}" for group in groups])
@@ -264,10 +334,10 @@ def test_scores_of_minus_infinity_stay_last():
         ({"target_accuracy": 1}, None, "target_accuracy must be"),
         ({"confidence_level": 0}, None, "confidence_level must be"),
         ({"cv": 1}, None, "cv must be"),
-        ({"cv": []}, None, "holds out no rows"),
+        ({"cv": []}, None, "no split with"),
         ({"cv": [(np.arange(600), np.arange(100))]}, None, "rows that it also holds out"),
         ({"cv": list(KFold(2).split(X))}, np.arange(600) % 7, "groups that it also holds out"),
-        ({}, [0, 1], "groups has 2 rows"),
+        ({}, [0, 1], "one value for each row"),
         ({}, [0] * 600, "at least two groups"),
         ({"estimator": SVC(kernel="precomputed")}, None, "FrozenEstimator"),
         ({"estimator": SVC(decision_function_shape="ovo")}, None, "pair of classes"),
@@ -287,8 +357,6 @@ def test_a_frozen_ensemble_never_passes_its_training_scores_for_held_out_ones():
     ensemble = AUTKCEnsembleClassifier(members=["extra_trees"], random_state=0).fit(rows, noise)
     model = AutoAcceptClassifier(FrozenEstimator(ensemble), target_accuracy=0.8)
     assert model.fit(rows, noise).accepted_share_ == 0
-    with pytest.warns(UserWarning, match="in another order"):
-        model.fit(rows[::-1], noise[::-1])
     with pytest.raises(ValueError, match="without groups"):
         model.fit(rows, noise, groups=np.arange(300) // 3)
     with pytest.raises(ValueError, match="groups that it also holds out"):

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.acceptance_promise import CASES, Population, fit_one
 from skautkc import AutoAcceptClassifier
 from skautkc.plotting import AcceptanceDisplay
 
@@ -56,3 +57,12 @@ def test_bad_input_leaves_no_figure(options, message):
     with pytest.raises(ValueError, match=message):
         AcceptanceDisplay.from_predictions([0, 1, 1, 0], **{"y_proba": PROBA} | options)
     assert not plt.get_fignums()
+
+
+def test_broader_answers_get_a_curve_whose_point_is_what_decide_gives(render):
+    population, rng = Population(CASES["broader"]), np.random.default_rng(0)
+    model, (X, y) = fit_one(CASES["broader"], population, rng), population.draw(500, rng)
+    display, audit = AcceptanceDisplay.from_estimator(model, X, y), model.audit(X, y)
+    assert_allclose(display.broader_point_.get_xydata(), [[audit.answered_share, audit.accuracy]])
+    assert display.point_.get_xdata() == model.accept(X).mean() < audit.answered_share
+    assert "with broader codes" in render(display.figure_)
