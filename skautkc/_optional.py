@@ -14,3 +14,16 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"This feature needs the package {error.name!r}, which comes with skautkc's "
             f"{extra!r} extra. In a clone of skautkc, run: pip install '.[{extra}]'"
         ) from error
+
+
+def require_torch(purpose: str) -> None:
+    """A server's install may leave torch out. `purpose` is the subject of the error's sentence."""
+    try:
+        import skorch  # noqa: F401
+        import torch  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"{purpose} needs torch and skorch, and {error.name} is not installed. Without them, "
+            "skautkc only predicts with its own models of tables and text, on a CPU. Run: pip "
+            "install torch skorch"
+        ) from error

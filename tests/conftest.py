@@ -74,7 +74,7 @@ def blobs():
 @pytest.fixture
 def epochs(monkeypatch):
     """Lists the epochs that are really trained."""
-    from skautkc._training.net import Net
+    from skautkc.neural_network._trainer import Net
 
     trained, train_epoch = [], Net._train_epoch
 

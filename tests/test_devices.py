@@ -11,7 +11,7 @@ import torch
 from skorch.callbacks import Callback
 
 from skautkc import AUTKCClassifier
-from skautkc._training.sources import ResidentSource
+from skautkc.neural_network._batches import ResidentSource
 from tests.networks import UsersNet
 
 ROWS = np.random.default_rng(0).normal(size=(40, 8))
@@ -19,7 +19,7 @@ CODES = np.arange(40) % 4
 
 
 def test_a_device_without_float64_gets_float32(monkeypatch):
-    for home in ("skautkc._devices", "skautkc._training.sources"):
+    for home in ("skautkc._devices", "skautkc.neural_network._batches"):
         monkeypatch.setattr(f"{home}.has_float64", lambda device: False)
     types = set()
 

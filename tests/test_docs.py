@@ -1,11 +1,10 @@
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from skautkc.neural_network._tables import defaults
+from skautkc.neural_network import _defaults as defaults
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -21,7 +20,7 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").mkdir()
     shutil.copy(ROOT / "examples/tickets.csv", tmp_path / "examples")
     suggest = defaults.suggest_training  # the README's search would take half a minute
-    monkeypatch.setattr(defaults, "suggest_training", lambda *a: replace(suggest(*a), max_epochs=2))
+    monkeypatch.setattr(defaults, "suggest_training", lambda *a: suggest(*a) | {"max_epochs": 2})
     network = defaults.suggest_network
     monkeypatch.setattr(
         defaults, "suggest_network", lambda *a: network(*a[:2], (32,) if a[2] is None else a[2])

@@ -17,10 +17,10 @@ from sklearn.model_selection import GridSearchCV
 
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, make_autkc_scorer
 from skautkc._devices import resolve_precision
-from skautkc._training.net import Net
-from skautkc._training.sources import ResidentSource
 from skautkc.losses import LOSS_NAMES
 from skautkc.model_selection import BatchedGridSearchCV, gpu_workers
+from skautkc.neural_network._batches import ResidentSource
+from skautkc.neural_network._trainer import Net
 from skautkc.persistence import load_model, save_model
 from tests.networks import tiny_backbone
 from tests.tickets import tickets
@@ -188,7 +188,7 @@ def test_a_batched_search_never_waits_inside_an_epoch(monkeypatch, optimizer):
 
 def test_a_batch_is_cut_to_fit_the_free_memory(blobs, epochs):
     search = BatchedGridSearchCV(small(max_epochs=1), {"lr": [0.01, 0.02, 0.03]}, cv=2, refit=False)
-    with mock.patch("skautkc.neural_network._batch.capacity.free_gpu_bytes", return_value=1000):
+    with mock.patch("skautkc.neural_network._candidates.free_gpu_bytes", return_value=1000):
         search.fit(*blobs)
     assert epochs == [1] * 6
 

@@ -7,6 +7,7 @@ import shutil
 import uuid
 import zlib
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import safetensors.numpy
 from scipy import sparse
 
 from skautkc._state.estimator import FORMAT_VERSION, check_format_version
+
+Record = dict[str, float | str | None]
 
 
 class UnstorableError(ValueError):
@@ -147,3 +150,24 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         case "bytes":
             return arrays[content[0]].view(content[1]).reshape(content[2])
     raise ValueError(f"unknown type {kind!r}")
+
+
+def pack_records(records: list[Record]) -> list[dict[str, np.ndarray | None]]:
+    """Runs of like records as arrays, because a long list would overflow a file's header."""
+    runs = groupby(records, lambda row: (*row, *map(type, row.values())))
+    return [
+        {
+            name: None if first is None else np.array([row[name] for row in run])
+            for name, first in run[0].items()
+        }
+        for run in (list(run) for _, run in runs)
+    ]
+
+
+def unpack_records(runs: list[dict[str, np.ndarray | None]]) -> list[Record]:
+    records: list[Record] = []
+    for run in runs:
+        n_records = max(len(values) for values in run.values() if values is not None)
+        columns = [[None] * n_records if v is None else v.tolist() for v in run.values()]
+        records += (dict(zip(run, row, strict=True)) for row in zip(*columns, strict=True))
+    return records

@@ -1,7 +1,9 @@
 """The plain, versioned state that pickles and saved models share."""
 
+import copy
 import inspect
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -9,6 +11,8 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
+
+from skautkc._warn import warn_user
 
 FORMAT_VERSION = 3
 
@@ -37,12 +41,8 @@ class VersionedState(BaseEstimator):
     device is needed to read it. Attribute names, private ones too, are part of the format.
     """
 
-    def _params_of_format(self, version: int) -> dict[str, object]:
-        """For parameters added since then, the values that keep the old behaviour.
-
-        One that is not listed takes its default.
-        """
-        return {}
+    _not_saved: tuple[str, ...] = ()
+    """Attributes that reveal single training rows, which `save_model` leaves out."""
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
         """A stored state of any format, in today's. The work belongs in `_migrations`."""
@@ -80,7 +80,7 @@ class VersionedState(BaseEstimator):
         attributes = {name: value for name, value in vars(now).items() if name not in params}
         return {
             "format_version": FORMAT_VERSION,
-            "params": params,
+            "params": _off_the_gpu(params),
             "attributes": now._export_attributes(attributes),
         }
 
@@ -89,10 +89,39 @@ class VersionedState(BaseEstimator):
         state = self._upgraded(state)
         signature = inspect.signature(type(self)).parameters
         defaults = {name: p.default for name, p in signature.items() if p.default is not p.empty}
-        added = self._params_of_format(state["format_version"])
-        defaults |= {name: value for name, value in added.items() if name in defaults}
         self.__dict__.update(defaults | state["params"])
         self.__dict__.update(self._import_attributes(dict(state["attributes"])))
+        if "device" in defaults and state["attributes"] and not _is_available(vars(self)["device"]):
+            warn_user(
+                f"device={vars(self)['device']!r} is not available here, so the model uses 'auto'."
+            )
+            vars(self)["device"] = "auto"
+
+
+def _is_available(device: object) -> bool:
+    if str(device) in ("auto", "cpu"):
+        return True
+    try:
+        from skautkc._devices import resolve_device
+
+        resolve_device(device)  # type: ignore[arg-type]
+    except (ImportError, ValueError):
+        return False
+    return True
+
+
+def _off_the_gpu(value: object) -> object:
+    """A parameter in a form that loads without a GPU."""
+    if (torch := sys.modules.get("torch")) is None:
+        return value
+    if isinstance(value, torch.nn.Module):
+        is_on_cpu = all(tensor.is_cpu for tensor in (*value.parameters(), *value.buffers()))
+        return value if is_on_cpu else copy.deepcopy(value).cpu()
+    if type(value) is dict:
+        return {name: _off_the_gpu(item) for name, item in value.items()}
+    if isinstance(value, torch.device):
+        return str(value)
+    return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A transformer from images to the features of a frozen backbone."""
 
 import os
-from dataclasses import dataclass
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,39 +9,25 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
-from tqdm.auto import tqdm
 
 from skautkc._devices import (
     autocast,
-    borrowed_global_generator,
     explain_out_of_memory,
+    plain_torch_modes,
     resolve_device,
     resolve_precision,
-    seed_global_generator,
+    seeded_global_generator,
 )
-from skautkc._state import rollback_on_error
-from skautkc._training.module_state import ModuleState
-from skautkc._training.rows import batch_sizes
+from skautkc._progress import progress_bar
+from skautkc._state import VersionedState
+from skautkc._tensors import load_weights, to_arrays, to_tensors, weights_of
 from skautkc._validation import check_count, draw_seed, is_auto
 from skautkc._vision import backbones
 from skautkc._vision.description import Description, look_up
 from skautkc._vision.images import ImageSource, check_images
 
 
-@dataclass(frozen=True)
-class FrozenBackboneSpec:
-    description: Description
-    seed: int
-    draws_globally = True
-
-    def build(self) -> nn.Module:
-        return backbones.build_encoder(self.description).freeze()
-
-    def to_state(self) -> dict[str, object]:
-        return {**self.description, "seed": self.seed}
-
-
-class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModuleState):
+class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedState):
     """Turns images into the features of a frozen network.
 
     Images are resized, cropped and normalised as the timm model's own settings say. `fit`
@@ -92,7 +77,8 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
     """
 
     __module__ = "skautkc.feature_extraction"
-    _architecture: FrozenBackboneSpec
+    _architecture: Description
+    _seed: int
 
     def __init__(
         self,
@@ -119,16 +105,14 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
 
     def fit(self, X: object = None, y: object = None) -> Self:
         """Load the backbone. `X` only tells DINOv2 the images' size, and `y` is not used."""
-        cpu = torch.device("cpu")
         backbones.check_backbone(self.backbone, self.pretrained)
-        with rollback_on_error(self), borrowed_global_generator(cpu):
-            description = self._describe_backbone(X)
-            self._architecture = FrozenBackboneSpec(description, draw_seed(self.random_state))
-            seed_global_generator(self._architecture.seed, cpu)
-            self.image_size_ = description["framing"]["size"]
-            encoder = backbones.build_encoder(description, self.backbone, self.pretrained)
-            self.n_features_out_ = backbones.count_features(encoder, self.image_size_)
-            self.module_ = encoder.freeze()
+        seed = draw_seed(self.random_state)
+        with self._updating() as draft, seeded_global_generator(seed, torch.device("cpu")):
+            draft._architecture, draft._seed = self._describe_backbone(X), seed
+            draft.image_size_ = draft._architecture["framing"]["size"]
+            encoder = backbones.build_encoder(draft._architecture, self.backbone, self.pretrained)
+            draft.n_features_out_ = backbones.count_features(encoder, draft.image_size_)
+            draft.module_ = encoder.freeze()
         return self
 
     def transform(self, X: object) -> np.ndarray:
@@ -146,12 +130,13 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
         check_is_fitted(self)
         images, device = check_images(X), resolve_device(self.device)
         precision = resolve_precision(self.precision, device)
-        sizes = batch_sizes(len(images), check_count(self.batch_size, "batch_size"))
-        source = ImageSource(images, self._architecture.description["framing"], device, self.n_jobs)
+        step = check_count(self.batch_size, "batch_size")
+        sizes = [min(step, len(images) - start) for start in range(0, len(images), step)]
+        source = ImageSource(images, self._architecture["framing"], device, self.n_jobs)
         features, done = np.empty((len(images), self.n_features_out_), np.float32), 0
         with (
             explain_out_of_memory("batch_size or image_size"),
-            tqdm(total=len(images), unit="image", disable=not self.verbose) as bar,
+            progress_bar(self.verbose, len(images), unit="image") as bar,
             torch.no_grad(),
             autocast(device, precision),
         ):
@@ -175,8 +160,23 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Module
     def _n_features_out(self) -> int:
         return self.n_features_out_
 
-    def _read_architecture(self, state: dict[str, Any]) -> FrozenBackboneSpec:
-        return FrozenBackboneSpec(cast(Description, state), state["seed"])
+    def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if "module_" in attributes:
+            attributes["_weights"] = to_arrays(weights_of(attributes.pop("module_")))
+            attributes["_architecture"] = {**self._architecture, "seed": attributes.pop("_seed")}
+        return attributes
+
+    def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if "_weights" in attributes:
+            description = dict(attributes["_architecture"])
+            seed, weights = description.pop("seed"), attributes.pop("_weights")
+            problem = "The stored weights do not fit the module: pass the one that was trained."
+            # Under the first seed, so that what a module drew and kept outside its weights returns.
+            with plain_torch_modes(), seeded_global_generator(seed, torch.device("cpu")):
+                module = backbones.build_encoder(cast(Description, description)).freeze()
+                module = load_weights(module, to_tensors(weights), problem).eval()
+            attributes |= {"module_": module, "_architecture": description, "_seed": seed}
+        return attributes
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,19 +8,17 @@ from dataclasses import dataclass, replace
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-from skautkc._training.fingerprint import fingerprint
+from skautkc._state.fingerprint import fingerprint
 from skautkc.model_selection._results import Candidate, Result
 from skautkc.model_selection._scoring import Judge, Subset
-from skautkc.neural_network._batch.candidates import (
+from skautkc.neural_network._candidates import (
     BATCHED_PARAMS,
+    Group,
     TrainingFold,
-    fit_together,
+    group_by,
     obstacle_to_batching,
-    own_job,
+    trunk_of,
 )
-from skautkc.neural_network._batch.grouping import group_by, trunk_of
-from skautkc.neural_network._job import Job
-from skautkc.neural_network._tables.memory import ReadingMemory
 
 
 @dataclass(frozen=True)
@@ -95,25 +93,23 @@ class Alone:
 class Together:
     fold: Fold
     entries: list[Entry]
-    jobs: list[Job]
+    group: Group
     first_steps: Pipeline | None
     """Fitted."""
 
     def run(self) -> list[Result]:
-        classifiers = [clone(_last_step(entry.estimator)[0]) for entry in self.entries]
+        classifiers = [_last_step(entry.estimator)[0] for entry in self.entries]
         results: dict[int, Result] = {}
-        memory = ReadingMemory(part.X for part in self.fold.judge.parts.values())
+        test_folds = [part.X for part in self.fold.judge.parts.values()]
         fit_time, start = 0.0, time.perf_counter()
         try:
-            for at, error in fit_together(classifiers, self.jobs):
+            for at, fitted in self.group.fit(classifiers, test_folds):
                 fit_time += time.perf_counter() - start
-                if error is None:
-                    estimator = self._whole(at, classifiers[at])
-                    with memory.in_use():
-                        results[at] = self.fold.scored(self.entries[at], estimator, 0.0)
+                if isinstance(fitted, ValueError):
+                    results[at] = self.fold.failed(self.entries[at], fitted)
                 else:
-                    results[at] = self.fold.failed(self.entries[at], error)
-                classifiers[at], start = None, time.perf_counter()  # frees its weights
+                    results[at] = self.fold.scored(self.entries[at], self._whole(at, fitted), 0.0)
+                start = time.perf_counter()
         except Exception as error:
             unfinished = [at for at in range(len(self.entries)) if at not in results]
             results |= {at: self.fold.failed(self.entries[at], error) for at in unfinished}
@@ -151,22 +147,20 @@ def _group_tasks(
     group: list[Entry], fold: Fold, first_steps: Pipeline | None, rows: TrainingFold, n_tasks: int
 ) -> Iterator[Task]:
     try:
-        shared = rows.shared_job(_last_step(group[0].estimator)[0])
+        shared = rows.group_of(_last_step(group[0].estimator)[0])
     except Exception as error:
         yield Failed([fold.failed(entry, error) for entry in group])
         return
     ready = []
     for entry in group:
         try:
-            ready.append((entry, own_job(shared, _last_step(entry.estimator)[0])))
+            ready.append((entry, shared.settings_of(_last_step(entry.estimator)[0])))
         except Exception as error:
             yield Failed([fold.failed(entry, error)])
     trunks = group_by(ready, lambda pair: trunk_of(pair[1]))
     for first in range(min(n_tasks, len(trunks))):
-        entries, jobs = zip(
-            *(pair for trunk in trunks[first::n_tasks] for pair in trunk), strict=True
-        )
-        yield Together(fold, list(entries), list(jobs), first_steps)
+        entries = [entry for trunk in trunks[first::n_tasks] for entry, _ in trunk]
+        yield Together(fold, entries, shared, first_steps)
 
 
 def _fit_first_steps(

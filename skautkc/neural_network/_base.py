@@ -1,58 +1,76 @@
-"""What the two neural classifiers share: their public methods and their fitted state."""
+"""What the two neural classifiers share: fitting, going on, predicting, and their stored state.
 
+A fitted classifier predicts without torch, so the modules that train are imported when needed.
+"""
+
+import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
-from typing import Any, Self
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
+from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
-from skorch import NeuralNet
-from torch import Tensor
 
-from skautkc._devices import (
-    explain_out_of_memory,
-    plain_torch_modes,
-    resolve_device,
-    resolve_precision,
+from skautkc._columns import Encoder, RawRows, Table
+from skautkc._held_out import hold_out
+from skautkc._migrations.networks import upgrade_network
+from skautkc._optional import require_torch
+from skautkc._state.archive import pack_records, unpack_records
+from skautkc._validation import (
+    as_array,
+    check_flag,
+    check_labels,
+    check_number,
+    check_sample_weight,
+    draw_seed,
+    encode_known_labels,
+    encode_labels,
+    find_columns,
+    partial_fit_classes,
+    training_weights,
+    with_added_classes,
 )
-from skautkc._training.checkpoint import Checkpoint
-from skautkc._training.module_state import ModuleState
-from skautkc._training.net import Net
-from skautkc._training.run_state import HistoryRow, RunState
-from skautkc._training.scoring import map_scores
-from skautkc._validation import as_array, check_flag, with_added_classes
-from skautkc.neural_network._checkpointing import FitFiles, Identity
-from skautkc.neural_network._design import Design, NetworkSpec, Reader
-from skautkc.neural_network._format_one.checkpoints import ADDED_PARAMS, find_checkpoint
-from skautkc.neural_network._job import Examples, Job, Model
-from skautkc.neural_network._nested_params import NestedParams
-from skautkc.neural_network._params import TrainingParams
-from skautkc.neural_network._planning import make_plan
-from skautkc.neural_network._preparing import prepare_fit, prepare_partial_fit
-from skautkc.neural_network._running import Outcome, run_job
-from skautkc.neural_network._settings import Suggestion, resolve_settings
-from skautkc.neural_network._stream import Stream
-from skautkc.neural_network._widening import widen
+from skautkc._warn import warn_user
+from skautkc.neural_network._architecture import Architecture, Features
+from skautkc.neural_network._network import Network
+from skautkc.neural_network._parameters import TrainingParameters
+from skautkc.neural_network._updates import Stream, with_classes
+
+if TYPE_CHECKING:
+    from skorch import NeuralNet
+    from torch import nn
+
+    from skautkc.neural_network._batches import Rows
+    from skautkc.neural_network._checkpoints import Checkpoint
+    from skautkc.neural_network._settings import Settings, Values
+    from skautkc.neural_network._trainer import HistoryRow, RunState
+
+# A chunk's size says nothing of the stream's, and must not move the automatic rates.
+_TYPICAL_STREAM_ROWS = 50_000
+_STREAM_WARMUP_CALLS = 10
+_STEADY_BATCH_SIZE = 32
+_BLANK_EPOCH = {"epoch": 0, "phase": "", "train_loss": 0.0, "lr": 0.0, "valid_autkc": None}
 
 
-class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
-    """A subclass says what its input and its network are, in `_design` and `_reader`."""
+class NeuralClassifier(ClassifierMixin, TrainingParameters):
+    """A subclass says how its input is read and what its network is, in the hooks at the end."""
 
-    _size_settings = "batch_size"
-    device: str | torch.device
-    precision: str
-    warm_start: bool
+    _size_settings: str
+    """The parameters to lower when a GPU runs out of memory."""
     classes_: np.ndarray
-    history_: list[HistoryRow]
+    history_: "list[HistoryRow]"
     batch_size_: int
-    _architecture: NetworkSpec
-    _hold_out_seed: int | None
-    _stream: Stream | None
-    _net: Net | None
+    temperature_: float
+    _network: Network
+    _encoder: Encoder | None = None
+    _stream: Stream | None = None
+    _hold_out_seed: int | None = None
 
     def fit(
         self,
@@ -81,11 +99,57 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         -------
         self
         """
-        params, examples = self._training_params(), Examples(X, y, sample_weight, X_val, y_val)
         with self._training() as draft:
-            previous = draft._model() if check_flag(self.warm_start, "warm_start") else None
-            draft._adopt(run_job(*draft._begin(params, examples, previous)))
+            from skautkc.neural_network._checkpoints import open_checkpoint
+
+            if not check_flag(draft.warm_start, "warm_start"):
+                draft._forget()
+            rows, seed = draft._labelled(X, y, sample_weight), draft._draw_seed()
+            valid = draft._validation_rows(X_val, y_val)
+            with open_checkpoint(draft, rows, valid, seed) as checkpoint:
+                draft._fit(rows, valid, seed, checkpoint)
         return self
+
+    def _fit(
+        self,
+        rows: "Rows",
+        valid: "Rows | None",
+        seed: int,
+        checkpoint: "Checkpoint | None",
+    ) -> None:
+        """Hold rows out, encode them, settle each "auto", and train."""
+        from skautkc.neural_network._settings import resolve_settings, warn_if_all_warmup
+        from skautkc.neural_network._trial import needs_trial, run_trial, with_findings
+
+        began, begun = time.monotonic(), checkpoint.choices if checkpoint else None
+        self._stream, held_out = None, self._held_out(rows, valid, seed, begun)
+        rows = rows.take(np.setdiff1d(rows.positions, held_out))
+        if begun is None:
+            rows = self._encode(rows)
+            architecture = self._choose_architecture(rows, len(rows.codes), seed)
+            suggested = self._suggest(architecture, len(rows))
+            if needs_trial(self, architecture, rows):
+                trial = partial(run_trial, self, architecture, rows, suggested, seed, began)
+                findings = checkpoint.shared_trial(trial) if checkpoint else trial()
+                architecture, suggested = with_findings(self, architecture, suggested, findings)
+            settings = resolve_settings(self, architecture, suggested, seed)
+        else:
+            self._use_encoder(begun["encoder"])
+            rows, architecture = (
+                replace(rows, inputs=self._read(rows.inputs)),
+                begun["architecture"],
+            )
+            settings = resolve_settings(self, architecture, begun["settings"], seed, has_begun=True)
+        if len(held_out):
+            valid = rows.held_out(held_out)
+        elif valid is not None:
+            valid = replace(valid, inputs=self._read(valid.inputs))
+        if checkpoint is not None:
+            checkpoint.begin(self._encoder, architecture, settings, held_out)
+        warn_if_all_warmup(settings)
+        self.temperature_ = getattr(self, "temperature_", settings.temperature)
+        self._train(architecture, replace(settings, began=began), rows, valid, checkpoint)
+        self._show(settings)
 
     def partial_fit(
         self,
@@ -99,7 +163,7 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         A number for `lr` is used as it is. "auto" falls as rows arrive, and is lower for a few
         rows and after `fit`, so that feedback does not undo what the model knows. The first
         `cross_entropy_epochs` calls, by default 10, are the warm-up. The first call settles the
-        network, the scaling, the categories and the vocabulary, so give it many typical rows.
+        network, the kinds of column and the scaling, so give it many typical rows.
 
         Parameters
         ----------
@@ -113,11 +177,55 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         -------
         self
         """
-        params, examples = self._training_params(), Examples(X, y, sample_weight)
         with self._training() as draft:
-            job = prepare_partial_fit(draft._design(), params, examples, draft._model(), classes)
-            draft._adopt(run_job(job))
+            draft._partial_fit(X, y, classes, sample_weight)
         return self
+
+    def _partial_fit(
+        self, X: object, y: ArrayLike, classes: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> None:
+        from skautkc._tensors import to_arrays
+        from skautkc.neural_network._batches import Rows
+        from skautkc.neural_network._optimizers import optimizer_class
+        from skautkc.neural_network._settings import resolve_settings
+
+        self._refuse_whole_set_settings()
+        X, is_first = self._check(X), not self.__sklearn_is_fitted__()
+        self.classes_ = partial_fit_classes(classes, None if is_first else self.classes_)
+        codes = encode_known_labels(check_labels(y, len(X), "y"), self.classes_)
+        weights = training_weights(codes, self.classes_, sample_weight, self.class_weight)
+        before = Stream() if is_first else self._stream or Stream.after_fit()
+        optimizer = optimizer_class(self.optimizer).__name__
+        if before.optimizer != optimizer:
+            before = replace(before, optimizer=optimizer, moments={}, scaler=None, automatic={})
+        self._stream, weights = before.take(np.ones(len(codes)) if weights is None else weights)
+        rows = Rows(X, np.flatnonzero(weights), codes, None if (weights == 1).all() else weights)
+        rows, seed = self._encode(rows), self._draw_seed()
+        architecture = self._choose_architecture(rows, _TYPICAL_STREAM_ROWS, seed)
+        if is_first:
+            self.temperature_ = 1.0
+            self._check_first_call(architecture, len(codes))
+
+        automatic = self._suggest(architecture, _TYPICAL_STREAM_ROWS) | before.automatic
+        suggested = automatic | {
+            "batch_size": self._suggest(architecture, len(rows))["batch_size"],
+            "cross_entropy_epochs": _STREAM_WARMUP_CALLS,
+        }
+        batch_size = resolve_settings(self, architecture, suggested, seed).batch_size
+        # A step of a linear model changes little but the scores of rows like its own.
+        steady = 1 if architecture.hidden_layer_sizes == () else _STEADY_BATCH_SIZE
+        suggested["lr"] = before.rate(suggested["lr"], min(batch_size, len(rows)) / steady)
+        settings = resolve_settings(self, architecture, suggested, seed, is_stream=True)
+        # A call is one epoch, and a warm-up that has ended never starts again.
+        has_ended = not is_first and bool(self.history_) and self.history_[-1]["phase"] == "main"
+        warms_up = not has_ended and settings.epochs_before < settings.cross_entropy_epochs
+        epoch = replace(settings, max_epochs=1, cross_entropy_epochs=int(warms_up), schedule=None)
+        end = self._train(architecture, epoch, rows, None, None)
+        moments = to_arrays((end.optimizer or {})["state"])
+        self._stream = replace(
+            self._stream, moments=moments, scaler=end.scaler, automatic=automatic
+        )
+        self._show(settings)
 
     def add_classes(self, labels: ArrayLike) -> Self:
         """Make room for more labels, which `partial_fit` can then learn.
@@ -137,21 +245,28 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         """
         check_is_fitted(self)
         with self._training() as draft:
-            model, classes = draft._model(), with_added_classes(draft.classes_, labels)
-            if model is not None and len(classes) > len(model.classes):
-                draft._adopt_model(widen(model, classes))
-                draft._net = None
+            old, draft.classes_ = draft.classes_, with_added_classes(draft.classes_, labels)
+            if len(draft.classes_) > len(old):
+                stream, places = (
+                    draft._stream or Stream.after_fit(),
+                    find_columns(old, draft.classes_),
+                )
+                draft._network, draft._stream = with_classes(
+                    draft._network, stream, len(draft.classes_), places
+                )
+                draft._revision = secrets.randbits(63)
         return self
 
     def decision_function(self, X: object) -> np.ndarray:
-        """The network's raw scores, which the scorers rank by.
+        """The network's scores, divided by `temperature_`. The scorers rank by them.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes), float32
             For two classes, shape (n_samples,): the second class's score less the first's.
         """
-        return self._map_scores(X, lambda s: s[:, 1] - s[:, 0] if s.shape[1] == 2 else s)
+        now = self._snapshot()
+        return now._map_scores(X, lambda s: s[:, 1] - s[:, 0] if s.shape[1] == 2 else s)
 
     def predict(self, X: object) -> np.ndarray:
         """The label with the highest score. For the best k, see `predict_top_k`."""
@@ -160,22 +275,17 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         return now.classes_[columns]
 
     def predict_proba(self, X: object) -> np.ndarray:
-        """The softmax of the scores, in the order of `classes_`.
-
-        Rows sum to 1, but the numbers are not calibrated: a top-k loss cares about the order of
-        the classes only, and usually leaves the best one overconfident, while label smoothing errs
-        the other way. Where the numbers matter, use
-        ``CalibratedClassifierCV(method="temperature")``, which keeps the order.
+        """The softmax of the scores, in the order of `classes_`. See `temperature_`.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes), float32
         """
-        return self._map_scores(X, lambda scores: scores.softmax(1))
+        return self._snapshot()._map_scores(X, lambda scores: special.softmax(scores, axis=1))
 
     def predict_log_proba(self, X: object) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
-        return self._map_scores(X, lambda scores: scores.log_softmax(1))
+        return self._snapshot()._map_scores(X, lambda scores: special.log_softmax(scores, axis=1))
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy, whatever `k` is. To score by AUTKC, see `make_autkc_scorer`."""
@@ -183,145 +293,258 @@ class NeuralClassifier(ClassifierMixin, NestedParams, ModuleState):
         return super().score(X, as_array(y), weights)
 
     @property
-    def net_(self) -> NeuralNet:
+    def module_(self) -> "nn.Module":
+        """The whole trained network, from raw input to scores that `temperature_` then divides."""
+        check_is_fitted(self)
+        return self._network.module()
+
+    @property
+    def net_(self) -> "NeuralNet":
         """The skorch net around `module_`, to look at: train and pickle the estimator instead.
 
         It takes arrays, and its classes are positions in `classes_`.
         """
         check_is_fitted(self)
-        device = resolve_device(self.device)
-        with plain_torch_modes():
-            net = vars(self).get("_net")
-            if net is None or net.device != device:
-                self._net = net = self._rebuild_net()
-            self.module_.to(device)  # a prediction may have moved it since
-        return net
+        require_torch("net_")
+        from skautkc.neural_network._settings import AUTOMATIC, resolve_settings
+        from skautkc.neural_network._trainer import net_around
 
-    def _design(self) -> Design:
-        """That of the fitted model, if there is one."""
-        raise NotImplementedError
+        used = {name: getattr(self, f"{name}_") for name in AUTOMATIC if name != "k"}
+        settings = resolve_settings(self, self._network.architecture, used, 0, has_begun=True)
+        return net_around(self._network, settings, self.history_)
 
-    def _new_design(self) -> Design:
-        """That of a fit which starts afresh."""
-        return self._design()
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_network" in vars(self)
 
-    def _format_one_design(self) -> Design:
-        """The design that a fit had when its checkpoint was of format 1."""
-        return self._design()
+    def _map_scores(self, X: object, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Convert each block's scores, so that only the result is ever held whole."""
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow beside one row
+            check_is_fitted(self)
+        inputs, done, result = self._read(X), 0, np.empty(0)
+        for scores in self._network.scores(
+            inputs,
+            device=self.device,
+            precision=self.precision,
+            batch_size=self.batch_size_,
+            n_jobs=self._n_decoders(),
+        ):
+            # -inf is a way to rule a class out, so only each row's maximum must be finite.
+            if not (is_finite := np.isfinite(scores.max(1))).all():
+                raise ValueError(
+                    f"The network's scores for row {done + is_finite.argmin()} are NaN or "
+                    "infinite. The row's values are far outside those of training, or the fit "
+                    "diverged and needs a lower lr."
+                )
+            block = convert(scores / np.float32(self.temperature_))
+            if done == 0:
+                result = np.empty((inputs.shape[0], *block.shape[1:]), block.dtype)
+            result[done : done + len(block)] = block
+            done += len(block)
+        return result
 
-    def _length_chooser(self, job: Job) -> Callable[[Job], int] | None:
-        """What learns the job's number of epochs from its data, if anything should."""
-        return None
-
-    def _reader(self) -> Reader:
-        """The one that `fit` learnt."""
-        raise NotImplementedError
-
-    def _training_params(self) -> TrainingParams:
-        return TrainingParams.pick(self.get_params(deep=False))
+    # The steps of a fit. They run on a draft of the estimator, and so may change it.
 
     @contextmanager
     def _training(self) -> Iterator[Self]:
-        with (
-            self._updating() as draft,
-            plain_torch_modes(),
-            explain_out_of_memory(self._size_settings),
-        ):
+        require_torch("Training")
+        from skautkc._devices import explain_out_of_memory, plain_torch_modes
+
+        too_large = self._size_settings
+        with self._updating() as draft, plain_torch_modes(), explain_out_of_memory(too_large):
             yield draft
 
-    def _begin(
-        self, params: TrainingParams, examples: Examples, previous: Model | None
-    ) -> tuple[Job, Checkpoint | None]:
-        """The job of a fit, and its checkpoint if it has one."""
-        identity, seed = Identity(type(self), self.get_params(deep=False)), params.draw_seed()
-        if params.checkpoint_dir is not None:
-            design = self._format_one_design()
-            if old := find_checkpoint(identity, design, params, examples, previous, seed):
-                return old
-        design = self._new_design() if previous is None else self._design()
-        job = prepare_fit(design, params, examples, previous, seed)
-        choose_length = self._length_chooser(job)
-        if params.checkpoint_dir is not None:
-            return FitFiles(identity, job).open(choose_length)
-        return job.lasting(choose_length(job)) if choose_length else job, None
+    def _forget(self) -> None:
+        private = ("_network", "_encoder", "_stream", "_hold_out_seed", "_seen_rows")
+        for name in [name for name in vars(self) if name.endswith("_") or name in private]:
+            delattr(self, name)
 
-    def _model(self) -> Model | None:
-        """The fitted state, if there is one."""
-        if not hasattr(self, "module_"):
+    def _draw_seed(self) -> int:
+        # A resumed fit must draw what the killed one drew.
+        is_resumable = self.random_state is None and self.checkpoint_dir is not None
+        return 0 if is_resumable else draw_seed(self.random_state)
+
+    def _labelled(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None) -> "Rows":
+        """The user's rows, not yet encoded. One of weight 0 is left out. It sets `classes_`."""
+        from skautkc.neural_network._batches import Rows
+
+        X = self._check(X)
+        labels = check_labels(y, len(X), "y")
+        if self.__sklearn_is_fitted__():
+            codes = encode_known_labels(labels, self.classes_)
+        else:
+            self.classes_, codes = encode_labels(labels)
+        weights = training_weights(codes, self.classes_, sample_weight, self.class_weight)
+        positions = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
+        return Rows(X, positions, codes, weights, check_sample_weight(sample_weight, len(X)))
+
+    def _validation_rows(self, X_val: object, y_val: ArrayLike | None) -> "Rows | None":
+        from skautkc.neural_network._batches import Rows
+
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val must be passed together.")
+        if X_val is None:
             return None
-        return Model(
-            reader=self._reader(),
-            classes=self.classes_,
-            spec=self._architecture,
-            module=self.module_,
-            history=self.history_,
-            hold_out_seed=self._hold_out_seed,
-            stream=self._stream,
-        )
+        X_val = self._check(X_val)
+        codes = find_columns(check_labels(y_val, len(X_val), "y_val"), self.classes_)
+        if (codes < 0).all():
+            raise ValueError("No label of y_val occurs in y. Give both the same type of labels.")
+        return Rows(X_val, np.arange(len(codes)), codes)
 
-    def _adopt_model(self, model: Model) -> None:
-        self.classes_, self.module_, self.history_ = model.classes, model.module, model.history
-        self._architecture, self._stream = model.spec, model.stream
-        self._hold_out_seed = model.hold_out_seed
-        for name in ("feature_names_in_", "_encoder"):  # not every reader has them
-            self.__dict__.pop(name, None)
-        self.__dict__.update(model.reader.attributes() | model.spec.attributes())
+    def _held_out(
+        self, rows: "Rows", valid: "Rows | None", seed: int, begun: dict[str, Any] | None
+    ) -> np.ndarray:
+        """The positions of the rows that early stopping watches, unless it was given its own."""
+        fraction = check_number(self.validation_fraction, "validation_fraction", above=0, below=1)
+        if not check_flag(self.early_stopping, "early_stopping") or valid is not None:
+            self._hold_out_seed = None
+            return np.empty(0, np.int64)
+        # A warm start holds out the same rows again, since the model has trained on the others.
+        if self._hold_out_seed is None:
+            if self.__sklearn_is_fitted__():
+                warn_user(
+                    "This model has trained without holding rows out. If it has seen these rows, "
+                    "early stopping will validate on training data: pass X_val and y_val."
+                )
+            self._hold_out_seed = seed
+        if begun is not None:
+            return begun["held_out"]
+        return hold_out(rows.positions, rows.codes, fraction, self._hold_out_seed)[1]
 
-    def _adopt(self, outcome: Outcome) -> None:
-        """The one place where training changes the estimator."""
-        model, settings = outcome.model, outcome.settings
-        self._adopt_model(model)
-        self._net, self.n_iter_, self.best_epoch_ = (
-            outcome.net,
-            outcome.n_epochs,
-            outcome.best_epoch,
-        )
-        self.__dict__.update({f"{name}_": value for name, value in settings.to_state().items()})
-        self.k_ = settings.k and min(settings.k, len(model.classes) - 1)
-        options = outcome.plan.make_optimizer.keywords
-        self.optimizer_params_ = {n: v for n, v in options.items() if not hasattr(settings, n)}
+    def _refuse_whole_set_settings(self) -> None:
+        conflicts = {
+            "early_stopping=True": check_flag(self.early_stopping, "early_stopping"),
+            "checkpoint_dir": self.checkpoint_dir is not None,
+            "class_weight='balanced'": isinstance(self.class_weight, str),
+        }
+        for setting, is_set in conflicts.items():
+            if is_set:
+                raise ValueError(f"{setting} needs all the rows at once. Unset it, or use fit.")
 
-    def _rebuild_net(self) -> Net:
-        """A net for a model that was stored without one."""
-        design, params, spec = self._design(), self._training_params(), self._architecture
-        used = Suggestion(**{f.name: getattr(self, f"{f.name}_") for f in fields(Suggestion)})
-        settings = resolve_settings(params, used)
-        plan = make_plan(
-            design, params, spec, settings, self.classes_, epochs_before=len(self.history_), seed=0
-        )
-        make_source = design.source_factory(spec, plan.device, reused=False)
-        net = Net(self.module_, plan, make_source, []).initialize()
-        net.restore(RunState(self.module_.state_dict(), self.history_))
-        return net
+    def _train(
+        self,
+        architecture: Architecture,
+        settings: "Settings",
+        rows: "Rows",
+        valid: "Rows | None",
+        checkpoint: "Checkpoint | None",
+    ) -> "RunState":
+        from skautkc._tensors import to_tensors
+        from skautkc.neural_network._callbacks import adapt_callbacks
+        from skautkc.neural_network._trainer import RunState, train
 
-    def _map_scores(self, X: object, convert: Callable[[Tensor], Tensor]) -> np.ndarray:
-        self = self._snapshot()
-        check_is_fitted(self)
-        design, spec, device = self._design(), self._architecture, resolve_device(self.device)
-        inputs = self._reader().read(X)
-        with plain_torch_modes(), explain_out_of_memory(self._size_settings):
-            return map_scores(
-                self.module_,
-                design.source_factory(spec, device, reused=False)(inputs),
-                convert,
-                n_rows=design.count_rows(inputs),
-                batch_size=spec.prediction_batch_size(self.batch_size_),
-                device=device,
-                precision=resolve_precision(self.precision, device),
+        start, stream = checkpoint.state if checkpoint else None, self._stream
+        if start is None and self.__sklearn_is_fitted__():
+            start = RunState(to_tensors(self._network.weights))
+            if stream is not None and stream.moments:
+                moments = {"state": to_tensors(stream.moments)}
+                start = replace(start, optimizer=moments, scaler=stream.scaler)
+        rows, valid = rows.opened(architecture, settings, valid, reused=stream is None)
+        module = self._starting_module(architecture, settings, rows)
+        callbacks = adapt_callbacks(self, settings, module, has_validation=valid is not None)
+        end, net = train(module, architecture, settings, rows, valid, start, callbacks, checkpoint)
+        self._adopt(Network(architecture, net.module_.eval(), net), settings, end)
+        return end
+
+    def _starting_module(
+        self, architecture: Architecture, settings: "Settings", rows: "Rows"
+    ) -> "nn.Module":
+        """Always a new module, so that a failed fit leaves the old one untouched."""
+        from skautkc._devices import seeded_global_generator
+        from skautkc.neural_network._modules import build_module, check_module
+
+        def make() -> "nn.Module":
+            is_fitted = self.__sklearn_is_fitted__()  # then the run loads its weights
+            return (
+                build_module(architecture) if is_fitted else self._first_module(architecture, rows)
             )
 
-    def _params_of_format(self, version: int) -> dict[str, object]:
-        return ADDED_PARAMS if version == 1 else {}
+        if not settings.uses_global_generator:
+            return make()
+        with seeded_global_generator(settings.seed, settings.device):
+            return check_module(make(), rows, architecture.n_classes, settings.device)
+
+    def _adopt(self, network: Network, settings: "Settings", end: "RunState") -> None:
+        from skautkc.neural_network._trainer import best_epoch
+
+        before = settings.epochs_before
+        epochs = [
+            _BLANK_EPOCH | row | {"epoch": n} for n, row in enumerate(end.history, before + 1)
+        ]
+        best = None if settings.patience is None else best_epoch(end.history)
+        self.n_iter_, self.best_epoch_ = len(epochs), best and before + best
+        self._network, self._revision = network, secrets.randbits(63)
+        self.history_ = self.history_ if before else []
+        self.history_ += epochs  # in place, or a long stream would copy them all in every call
+
+    def _show(self, settings: "Settings") -> None:
+        """Set the attributes that say what each "auto" came to."""
+        values = settings.attributes() | self._describe(self._network.architecture)
+        vars(self).update({f"{name}_": value for name, value in values.items()})
+
+    def _use_encoder(self, encoder: Encoder | None) -> None:
+        self._encoder = encoder
+        if encoder is not None:
+            self.n_features_in_ = encoder.n_features_in
+            if encoder.feature_names is not None:
+                self.feature_names_in_ = encoder.feature_names
+
+    # The stored state.
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_network(state)
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        attributes.pop("_net", None)
-        if attributes.get("_stream") is not None:
-            attributes["_stream"] = attributes["_stream"].to_state()
-        return super()._export_attributes(attributes)
+        if (network := attributes.pop("_network", None)) is not None:
+            attributes["_architecture"] = network.architecture.to_state()
+            attributes["_weights"] = network.weights
+            attributes["_history"] = pack_records(attributes.pop("history_"))
+            attributes["_encoder"] = self._encoder and self._encoder.to_state()
+            attributes["_stream"] = self._stream and dict(vars(self._stream))
+        return attributes
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        if attributes.get("_stream") is not None:
-            attributes["_stream"] = Stream.from_state(attributes["_stream"])
         if "_weights" in attributes:
-            attributes.setdefault("cross_entropy_weight_", 0.0)  # format 1 had none
-        return super()._import_attributes(attributes)
+            architecture = Architecture.from_state(attributes.pop("_architecture"))
+            attributes["_network"] = network = Network(architecture, attributes.pop("_weights"))
+            if not architecture.is_ours:
+                network.module()  # so that another module than the trained one is refused now
+            attributes["history_"] = unpack_records(attributes.pop("_history"))
+            encoder, stream = attributes["_encoder"], attributes["_stream"]
+            attributes["_encoder"] = encoder and Encoder.from_state(encoder)
+            attributes["_stream"] = stream and Stream(**stream)
+        return attributes
+
+    # What a subclass provides.
+
+    def _check(self, X: object) -> RawRows | Table | np.ndarray:
+        """X in a known container. Nothing is learnt from it yet."""
+        raise NotImplementedError
+
+    def _encode(self, rows: "Rows") -> "Rows":
+        """Learn how to read the input from these rows, and read all of it."""
+        return rows
+
+    def _read(self, X: object) -> Features:
+        """The network's input, as training learnt to read it."""
+        return self._check(X)
+
+    def _choose_architecture(self, rows: "Rows", n_planned: int, seed: int) -> Architecture:
+        """`n_planned`: how many rows to plan for. A fitted model keeps what it must."""
+        raise NotImplementedError
+
+    def _suggest(self, architecture: Architecture, n_rows: int) -> "Values":
+        """What "auto" means for the settings of training."""
+        raise NotImplementedError
+
+    def _first_module(self, architecture: Architecture, rows: "Rows") -> "nn.Module":
+        raise NotImplementedError
+
+    def _describe(self, architecture: Architecture) -> dict[str, object]:
+        """What the network's own "auto" parameters came to."""
+        raise NotImplementedError
+
+    def _check_first_call(self, architecture: Architecture, n_rows: int) -> None:
+        """Object to a first call of `partial_fit` that would spoil the whole stream."""
+
+    def _n_decoders(self) -> int | None:
+        return getattr(self, "n_jobs", None)

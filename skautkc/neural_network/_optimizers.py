@@ -1,15 +1,18 @@
-"""Our two optimizers by name, and any of torch's by class."""
+"""Our two optimizers by name, any of torch's by class, and the schedules of their rate."""
 
 import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import partial
 from numbers import Real
 
+import numpy as np
 import torch
 from torch.optim import Optimizer
 
-from skautkc._validation import check_choice
-from skautkc.neural_network._nested_params import checked_options
-from skautkc.neural_network._params import Options, TrainingParams
+from skautkc._validation import check_choice, check_count, check_number
+from skautkc.neural_network._architecture import Options
 
 _OPTIMIZERS: dict[str, tuple[type[Optimizer], Options]] = {
     "adamw": (torch.optim.AdamW, {"fused": True}),
@@ -39,10 +42,13 @@ def own_defaults(optimizer: type[Optimizer], needs_lr: bool) -> tuple[float, flo
 
 
 def optimizer_factory(
-    params: TrainingParams, lr: float, weight_decay: float, adamw_eps: float | None
+    optimizer: str | type[Optimizer],
+    options: Options,
+    lr: float,
+    weight_decay: float,
+    adamw_eps: float | None,
 ) -> partial[Optimizer]:
-    name, kind = optimizer_name(params.optimizer), optimizer_class(params.optimizer)
-    options = checked_options(params.optimizer_params, "optimizer")
+    name, kind = optimizer_name(optimizer), optimizer_class(optimizer)
     defaults = {} if name is None else _OPTIMIZERS[name][1]
     if name == "adamw" and adamw_eps is not None:
         defaults = defaults | {"eps": adamw_eps}
@@ -59,3 +65,59 @@ def optimizer_factory(
     except TypeError as error:
         raise ValueError(f"Check optimizer_params: {kind.__name__} {error}.") from error
     return partial(kind, **options)
+
+
+# Takes the epoch (from 0) and the share of it that is done. Stacked runs have a factor each.
+Schedule = Callable[[int, float], float | np.ndarray]
+
+
+@dataclass(frozen=True)
+class Cosine:
+    n_epochs: int
+    ramp: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number(self.ramp, "lr_schedule__ramp", at_least=0, below=1)
+
+    def __call__(self, epoch: int, done: float) -> float:
+        progress, ramp = (epoch + done) / self.n_epochs, float(self.ramp)
+        if progress < ramp:
+            return 0.01 + 0.99 * progress / ramp
+        return (1 + math.cos(math.pi * (progress - ramp) / (1 - ramp))) / 2
+
+
+@dataclass(frozen=True)
+class Step:
+    n_epochs: int
+    step_size: int | None = None
+    gamma: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number(self.gamma, "lr_schedule__gamma", above=0, at_most=1)
+        if self.step_size is not None:
+            check_count(self.step_size, "lr_schedule__step_size")
+
+    def __call__(self, epoch: int, done: float) -> float:
+        if self.step_size is None:
+            return float(self.gamma) ** min(epoch, 3 * epoch // self.n_epochs)
+        return float(self.gamma) ** (epoch // int(self.step_size))
+
+
+# "constant" is no schedule, so that a callback is free to set the rate.
+_SCHEDULES: dict[str, type[Cosine | Step] | None] = {
+    "cosine": Cosine,
+    "step": Step,
+    "constant": None,
+}
+
+
+def make_schedule(name: str, n_epochs: int, options: Options) -> Schedule | None:
+    make = _SCHEDULES[check_choice(name, "lr_schedule", _SCHEDULES)]
+    known = [] if make is None else [field.name for field in fields(make)[1:]]
+    for option in options:
+        if option not in known:
+            raise ValueError(
+                f"lr_schedule={name!r} has no option {option!r}; it has "
+                f"{', '.join(known) or 'none'}."
+            )
+    return None if make is None else make(n_epochs, **options)

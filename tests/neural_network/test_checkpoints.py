@@ -4,7 +4,6 @@ import pickle
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -192,9 +191,9 @@ def test_a_better_auto_does_not_change_a_fit_that_has_begun(
         fill_disk(patch, n_writes)
         with pytest.raises(OSError, match="No space left"):
             model.fit(*blobs)
-    whole, design = small(lr="auto").fit(*blobs), type(model._design())
-    suggest = design.suggest
-    monkeypatch.setattr(design, "suggest", lambda *args: replace(suggest(*args), lr=0.5))
+    whole, kind = small(lr="auto").fit(*blobs), type(model)
+    suggest = kind._suggest
+    monkeypatch.setattr(kind, "_suggest", lambda *args: suggest(*args) | {"lr": 0.5})
     assert small(lr="auto").fit(*blobs).lr_ == 0.5
     epochs.clear()
     assert_same_fit(model.fit(*blobs), whole, blobs[0])

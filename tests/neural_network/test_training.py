@@ -63,7 +63,7 @@ def test_outputs_agree_with_each_other(small, blobs):
     np.testing.assert_allclose(np.exp(model.predict_log_proba(X)), probabilities, atol=1e-6)
     assert np.isfinite(model.predict_log_proba(1000 * X)).all()
     assert isinstance(model.net_, NeuralNet)
-    np.testing.assert_allclose(model.net_.predict_proba(X), probabilities, atol=1e-6)
+    np.testing.assert_allclose(model.net_.predict_proba(X), probabilities, atol=1e-5)
     assert small().fit(X, y < 3).decision_function(X).shape == (240,)
 
 

@@ -11,8 +11,7 @@ from skautkc import AUTKCClassifier, AUTKCEnsembleClassifier, AutoAcceptClassifi
 from skautkc.losses import AUTKCLoss, MixedLoss
 from skautkc.metrics import make_autkc_scorer
 from skautkc.model_selection import BatchedGridSearchCV
-from skautkc.neural_network._mlp import Shape
-from skautkc.neural_network._tables import defaults
+from skautkc.neural_network import _defaults
 from skautkc.persistence import save_model
 from tests.stored.checkpoints import fit_until
 from tests.tickets import tickets
@@ -54,8 +53,10 @@ def write(folder):
     X, y = tickets(80)
     X.assign(label=y).round({"amount": 2}).to_csv(folder / "rows.csv", index=False)
     X, y = read_rows(folder)
-    tiny = Shape(hidden_layer_sizes=(3,), dropout=0.1, input_dropout=0.1)
-    with mock.patch.object(defaults, "suggest_network", return_value=tiny):  # for small files
+    suggest = _defaults.suggest_network
+    with mock.patch.object(
+        _defaults, "suggest_network", lambda *a: suggest(*a[:2], (3,))
+    ):  # small files
         models = fit_models(X, y)
     models["network"] = small().fit(X, y)
     assert hasattr(models["waves"].module_, "waves")

@@ -12,8 +12,8 @@ from huggingface_hub import try_to_load_from_cache
 from sklearn.base import clone
 
 from skautkc import AUTKCImageClassifier, BackboneFeatures
+from skautkc._migrations import checkpoints
 from skautkc._vision.description import is_transformer, look_up
-from skautkc.neural_network._format_one.images import FormatOneImageDesign
 from skautkc.persistence import load_model, save_model
 from tests.networks import tiny_backbone
 
@@ -125,17 +125,10 @@ def test_a_transformer_given_as_a_module_gets_it_too():
 
 
 @pytest.mark.usefixtures("tiny_timm")
-def test_format_one_checkpoints_are_looked_for_with_their_values(monkeypatch):
-    model = AUTKCImageClassifier(DINOV2, max_epochs=1)
-    design = model._format_one_design()
-    assert isinstance(design, FormatOneImageDesign)
-    monkeypatch.setattr(AUTKCImageClassifier, "_design", lambda self: design)
-    model.fit(blank(32), [0, 1])
-    assert (model.image_size_, model.head_scale_, model.lr_) == (
-        518,
-        1,
-        pytest.approx(2e-3 / 8**0.5),
-    )
+def test_format_one_checkpoints_are_looked_for_with_their_values():
+    params = AUTKCImageClassifier(DINOV2).get_params()
+    assert checkpoints._network_of_images(params, blank(32), None)["framing"]["size"] == 518
+    assert checkpoints._suggest_for_images(2, params)["lr"] == pytest.approx(2e-3 / 8**0.5)
 
 
 @pytest.mark.skipif(

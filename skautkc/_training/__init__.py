@@ -1,1 +1,0 @@
-"""The skorch net behind the neural classifiers, with its batches and callbacks."""

@@ -1,1 +1,0 @@
-"""Trains the candidates of a search together."""

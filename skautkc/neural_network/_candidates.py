@@ -1,0 +1,300 @@
+"""Trains the candidates of a search together, each as it would train alone.
+
+Candidates with one rate, decay and length are one run until their warm-up ends, and branch there.
+The epochs are cut into stages, in which no run branches or ends, and a stage's runs are stacked.
+"""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import TypeVar
+
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from torch import nn
+
+from skautkc._columns import Encoder
+from skautkc._devices import explain_out_of_memory, free_gpu_bytes, plain_torch_modes
+from skautkc._state.fingerprint import fingerprint
+from skautkc._tensors import weights_of
+from skautkc._validation import check_flag
+from skautkc.neural_network._architecture import Architecture, Features
+from skautkc.neural_network._batches import Rows
+from skautkc.neural_network._callbacks import NamedCallback, check_loss, check_weights
+from skautkc.neural_network._network import Network
+from skautkc.neural_network._settings import (
+    Settings,
+    Values,
+    resolve_settings,
+    users_code,
+    warn_if_all_warmup,
+)
+from skautkc.neural_network._stacking import (
+    stack_network,
+    stack_settings,
+    stack_states,
+    unstack_state,
+)
+from skautkc.neural_network._table_classifier import AUTKCClassifier
+from skautkc.neural_network._trainer import RunState, train
+from skautkc.neural_network._trial import (
+    LengthWatch,
+    needs_trial,
+    split_for_trial,
+    trial_settings,
+    with_findings,
+)
+
+Item = TypeVar("Item")
+
+# Candidates that differ in nothing else can train together.
+BATCHED_PARAMS = frozenset(
+    {
+        "k",
+        "loss",
+        "loss_params",
+        "cross_entropy_epochs",
+        "cross_entropy_weight",
+        "lr",
+        "weight_decay",
+    }
+)
+
+# On a CPU, stacking saves the overhead of small steps, and costs time once they leave the cache.
+_CPU_STACK_NUMBERS = 2**20
+_FEWEST_WORTH_STACKING = 4
+_HOST_BYTES = 2**30
+_GPU_SHARE = 0.5
+
+
+def obstacle_to_batching(classifier: object) -> str | None:
+    """What keeps this from training together with others, if anything does."""
+    if type(classifier) is not AUTKCClassifier:
+        return f"the estimator {type(classifier).__name__}"
+    obstacles = dict.fromkeys(users_code(classifier), True) | {
+        "early_stopping": bool(classifier.early_stopping),
+        "checkpoint_dir": classifier.checkpoint_dir is not None,
+        "an optimizer class": not isinstance(classifier.optimizer, str),
+        "precision='float16'": classifier.precision == "float16",
+        "compile": bool(classifier.compile),
+    }
+    return next((name for name, is_set in obstacles.items() if is_set), None)
+
+
+@dataclass
+class TrainingFold:
+    """The rows that some groups of candidates train on. They are encoded once for all."""
+
+    X: object
+    y: ArrayLike
+    sample_weight: ArrayLike | None
+    _encoded: dict[str, tuple[Encoder | None, Rows]] = field(default_factory=dict)
+
+    def group_of(self, classifier: AUTKCClassifier) -> "Group":
+        check_flag(classifier.warm_start, "warm_start")  # a candidate always starts afresh
+        defaults = {name: getattr(AUTKCClassifier(), name) for name in BATCHED_PARAMS}
+        model = clone(classifier).set_params(**defaults)
+        # A class's weight of 0 leaves its rows out.
+        names = ("categorical_features", "text_features", "text_encoder", "class_weight")
+        key, seed = fingerprint([getattr(model, name) for name in names]), model._draw_seed()
+        with plain_torch_modes():
+            rows = model._labelled(self.X, self.y, self.sample_weight)
+            if key not in self._encoded:
+                rows = model._encode(rows.take(rows.positions))
+                self._encoded[key] = model._encoder, rows
+            encoder, rows = self._encoded[key]
+            model._use_encoder(encoder)
+            architecture = model._choose_architecture(rows, len(rows.codes), seed)
+        return Group(model, rows, architecture, model._suggest(architecture, len(rows)), seed)
+
+
+@dataclass(frozen=True)
+class Group:
+    """What the candidates that can train together have in common."""
+
+    model: AUTKCClassifier
+    """It knows the classes and the encoder, and has every batched parameter at its default."""
+    rows: Rows
+    architecture: Architecture
+    suggested: Values
+    seed: int
+
+    def settings_of(self, classifier: AUTKCClassifier, findings: Values | None = None) -> Settings:
+        """It raises here, for this candidate alone, if one of the batched parameters is bad."""
+        model, suggested = self._draft(classifier), self.suggested
+        if findings is not None:
+            suggested = with_findings(model, self.architecture, suggested, findings)[1]
+        return replace(
+            resolve_settings(model, self.architecture, suggested, self.seed), verbose=False
+        )
+
+    def fit(
+        self, classifiers: Sequence[AUTKCClassifier], test_folds: Iterable[object]
+    ) -> Iterator[tuple[int, AUTKCClassifier | ValueError]]:
+        """Yield each candidate's position once it has ended, with its fitted copy or its error."""
+        memory: dict[int, Features | None] = dict.fromkeys(map(id, test_folds))
+        results = self._train(classifiers)
+        for _ in classifiers:
+            with plain_torch_modes(), explain_out_of_memory(self.model._size_settings):
+                at, result = next(results)
+            if not isinstance(result, ValueError):
+                result._read_before = memory
+            yield at, result
+
+    def _draft(self, classifier: AUTKCClassifier) -> AUTKCClassifier:
+        draft = self.model._snapshot()
+        vars(draft).update({name: getattr(classifier, name) for name in BATCHED_PARAMS})
+        return draft
+
+    def _train(
+        self, classifiers: Sequence[AUTKCClassifier]
+    ) -> Iterator[tuple[int, AUTKCClassifier | ValueError]]:
+        runs = [self.settings_of(classifier) for classifier in classifiers]
+        rows, _ = self.rows.opened(self.architecture, runs[0], None, reused=True)
+        module = self.model._starting_module(self.architecture, runs[0], rows)
+        n_stacked, n_kept = estimate_capacity(self.architecture, module, runs[0])
+        # An instance may take a mean over its rows, and noise would be drawn in another order.
+        if not all(isinstance(c.loss, str) and c.loss != "noised_top_k_hinge" for c in classifiers):
+            n_stacked = 1
+        stack = _Stack(module, self.architecture, n_stacked)
+        trunks = group_by(range(len(runs)), lambda at: trunk_of(runs[at]))
+        if needs_trial(self.model, self.architecture, rows):
+            found = stack.run_trials(runs, rows, self.seed)
+            pairs = zip(classifiers, runs, strict=True)
+            runs = [self.settings_of(one, found[trunk_of(run)]) for one, run in pairs]
+        for wave in _cut([at for trunk in trunks for at in trunk], max(1, n_kept)):
+            ends = stack.train_in_stages([runs[at] for at in wave], rows)
+            for at in wave:
+                yield at, self._fitted(classifiers[at], module, runs[at], ends.pop(0))
+
+    def _fitted(
+        self, classifier: AUTKCClassifier, module: nn.Module, settings: Settings, end: RunState
+    ) -> AUTKCClassifier | ValueError:
+        warn_if_all_warmup(settings)
+        module = copy.deepcopy(module)
+        module.load_state_dict(end.weights)
+        try:
+            for epoch, row in enumerate(end.history, 1):
+                check_loss(float(row["train_loss"] or 0), epoch, settings.lr)
+            check_weights(module, len(end.history), settings.lr)
+        except ValueError as error:
+            return error
+        model = self._draft(classifier)
+        model._adopt(Network(self.architecture, module.eval()), settings, end)
+        model._show(settings)
+        model.temperature_ = settings.temperature
+        return model
+
+
+def trunk_of(settings: Settings) -> tuple[float, float]:
+    """Candidates with the same one can share their trial and their first epochs."""
+    return settings.lr, settings.weight_decay
+
+
+def estimate_capacity(
+    architecture: Architecture, module: nn.Module, settings: Settings
+) -> tuple[int, int]:
+    """How many runs to stack, and how many can wait on the device for their next stage."""
+    n_weights = sum(weight.numel() for weight in module.parameters())
+    widths = sum(architecture.hidden_layer_sizes or ()) + architecture.n_classes
+    n_outputs = settings.batch_size * (round(architecture.entries_per_row) + widths)
+    # A run keeps its weights and two moments. Stacked, it has a copy of those, a gradient and
+    # a step, and several values for each output.
+    kept, stacked = 4 * 3 * n_weights, 4 * (8 * n_weights + 10 * n_outputs)
+    if settings.device.type == "cuda":
+        n_runs = max(1, int(_GPU_SHARE * free_gpu_bytes(settings.device) / (kept + stacked)))
+        return n_runs, n_runs
+    n_stacked = _CPU_STACK_NUMBERS // (n_weights + n_outputs)
+    return n_stacked if n_stacked >= _FEWEST_WORTH_STACKING else 1, _HOST_BYTES // kept
+
+
+@dataclass(frozen=True)
+class _Stack:
+    module: nn.Module
+    """As every candidate starts. It never trains."""
+    architecture: Architecture
+    size: int
+
+    def run_trials(
+        self, runs: Sequence[Settings], rows: Rows, seed: int
+    ) -> dict[tuple[float, float], Values]:
+        """The findings for each trunk."""
+        kept, held_out = split_for_trial(rows, seed)
+        findings: dict[tuple[float, float], Values] = {}
+        for stack in _cut([trunk[0] for trunk in group_by(runs, trunk_of)], self.size):
+            watch, trials = (
+                LengthWatch(held_out, len(stack)),
+                [trial_settings(r, rows) for r in stack],
+            )
+            starts = [RunState(weights_of(self.module))] * len(stack)
+            self._train(trials, starts, kept, trials[0].max_epochs, [watch])
+            findings |= zip(map(trunk_of, stack), watch.findings, strict=True)
+        return findings
+
+    def train_in_stages(self, runs: Sequence[Settings], rows: Rows) -> list[RunState]:
+        states = [RunState(weights_of(self.module))] * len(runs)
+        changes = {min(run.cross_entropy_epochs, run.max_epochs) for run in runs}
+        for first, last in pairwise(sorted({0, *changes, *(run.max_epochs for run in runs)})):
+            keys = {
+                at: self._key(run, first) for at, run in enumerate(runs) if run.max_epochs > first
+            }
+            for stack in _cut(
+                group_by(sorted(keys, key=keys.__getitem__), keys.__getitem__), self.size
+            ):
+                leaders = [alike[0] for alike in stack]
+                ends = self._train(
+                    [runs[at] for at in leaders], [states[at] for at in leaders], rows, last
+                )
+                for alike, end in zip(stack, ends, strict=True):
+                    for at in alike:
+                        states[at] = end
+        return states
+
+    def _key(self, run: Settings, epoch: int) -> tuple[str, int, float, float, int]:
+        """Equal for runs that are the same up to the end of this epoch. It sorts by the loss."""
+        since = run.cross_entropy_epochs if epoch >= run.cross_entropy_epochs else -1
+        # A loss that stacks has only numbers and names for options, so its repr is whole.
+        loss = (repr if self.size > 1 else fingerprint)(run.criterion_in(epoch))
+        return loss, since, run.lr, run.weight_decay, run.max_epochs
+
+    def _train(
+        self,
+        runs: Sequence[Settings],
+        starts: Sequence[RunState],
+        rows: Rows,
+        until: int,
+        callbacks: Sequence[NamedCallback] = (),
+    ) -> list[RunState]:
+        module, first = copy.deepcopy(self.module), len(starts[0].history)
+        parameters = [name for name, _ in module.named_parameters()]
+        settings, start = runs[0], starts[0]
+        if len(runs) > 1:
+            module = stack_network(module, len(runs))
+            settings, start = stack_settings(runs, first), stack_states(starts, parameters)
+        settings = replace(settings, pauses_after=until, may_diverge=True)
+        end, net = train(module, self.architecture, settings, rows, None, start, callbacks)
+        if len(runs) == 1:
+            return [end]
+        ends = []
+        for place, (run, start) in enumerate(zip(runs, starts, strict=True)):
+            phase = "warmup" if first < run.cross_entropy_epochs else "main"
+            epochs = [
+                {"epoch": row["epoch"], "phase": phase}
+                | {name: float(row[name][place]) for name in ("lr", "train_loss")}
+                for row in net.history[first:]
+            ]
+            one = unstack_state(end, parameters, place)
+            ends.append(replace(one, history=[*start.history, *epochs]))
+        return ends
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _cut(items: list[Item], size: int) -> list[list[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

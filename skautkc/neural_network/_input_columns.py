@@ -1,0 +1,248 @@
+"""How a network of rows splits, scales and extends its columns, as the training rows suggest."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy import sparse
+
+from skautkc._columns.rows import row_blocks
+from skautkc._columns.scaling import Scaling
+from skautkc.neural_network._architecture import (
+    MANY_NUMBERS,
+    Architecture,
+    Features,
+    Matrix,
+    MixedMatrix,
+)
+
+if TYPE_CHECKING:
+    from skautkc.neural_network._batches import Rows
+
+_NO_COLUMNS = np.empty(0, np.int64)
+_MAX_DENSITY = 1 / 3
+_UNUSUALLY_LARGE, _UNUSUALLY_SMALL = 4.0, 1 / 64
+
+_MAX_WAVE_ROWS = 50_000
+_BINS_PER_UNIT = 2.0 ** np.arange(-1, 8)
+_COARSEST_WAVE = 8.0  # a network learns coarser detail by itself, and better
+_FREQUENCIES_PER_WIDTH = (1.0, 1.5)
+_MIN_GAIN = 0.002
+_MIN_STANDARD_ERRORS = 3.0
+_MAX_WAVES = 256
+
+
+def with_chosen_columns(architecture: Architecture, training: "Rows") -> Architecture:
+    X, rows, standardize = training.inputs, training.positions, architecture.standardize
+    is_ours = architecture.module is None  # so it can take more or fewer columns than X has
+    dense_columns, sparse_columns, census = _split_columns(X, rows, standardize, is_ours)
+    numbers = _numbers(X, dense_columns)
+    scaling = _scaling(numbers, rows, training.weights, standardize)
+    unit, sparse_scale, entries = 1.0, np.ones(len(sparse_columns)), 0.0
+    if census is not None:
+        entries = float(census.count[sparse_columns].sum() / len(rows))
+        if standardize == "robust":
+            unit = census.unit
+            sparse_scale = census.scales(unit)[sparse_columns]
+        elif standardize == "shrink":
+            sparse_scale = census.peaks[sparse_columns].clip(min=1.0)
+    return replace(
+        architecture,
+        is_mixed=isinstance(X, MixedMatrix),
+        dense_columns=dense_columns,
+        center=scaling.center,
+        scale=scaling.scale,
+        clip="hard" if standardize == "robust" else "none",
+        sparse_columns=sparse_columns,
+        sparse_scale=sparse_scale.astype(np.float32),
+        sparse_unit=unit,
+        entries_per_row=entries,
+        gap_columns=_columns_with_gaps(numbers, rows) if is_ours else _NO_COLUMNS,
+    )
+
+
+def with_waves(architecture: Architecture, training: "Rows") -> Architecture:
+    """Add the sine and the cosine of the numbers whose fine detail says something about the class.
+
+    A network learns smooth functions of a number easily, and sharp ones, such as of a timetable's
+    minutes, hardly at all. Waves give it the detail, but let it overfit where there is none. So a
+    column gets waves only at the widths at which narrower bins predict a left-out row's class
+    better than wider ones.
+    """
+    X, rows = training.inputs, training.positions[:: len(training) // _MAX_WAVE_ROWS + 1]
+    n_numbers = X.n_numbers if isinstance(X, MixedMatrix) else len(architecture.dense_columns)
+    if not 0 < n_numbers < MANY_NUMBERS:
+        return architecture
+    numbers = _numbers(X[rows], architecture.dense_columns)[:, :n_numbers]
+    numbers = numbers.toarray() if sparse.issparse(numbers) else numbers
+    scaling = Scaling(architecture.center[:n_numbers], architecture.scale[:n_numbers])
+    scaled, is_known, codes = scaling.apply(numbers), ~np.isnan(numbers), training.codes[rows]
+    found = [
+        (gain, column, bins_per_unit * factor)
+        for column, known in enumerate(is_known.T)
+        for bins_per_unit, gain in _gains(scaled[known, column], codes[known])
+        for factor in _FREQUENCIES_PER_WIDTH
+    ]
+    best = sorted(wave[1:] for wave in sorted(found, reverse=True)[:_MAX_WAVES])
+    return replace(
+        architecture,
+        wave_columns=np.array([column for column, _ in best], np.int64),
+        wave_frequencies=np.array([frequency for _, frequency in best], np.float32),
+    )
+
+
+def with_new_columns(architecture: Architecture, X: Features, rows: np.ndarray) -> Architecture:
+    """Take in the columns that were constant or empty so far, and are not in these rows.
+
+    New sparse columns come last, so that the old ones keep their weights' places.
+    """
+    scaling = Scaling(architecture.center, architecture.scale)
+    architecture = replace(
+        architecture, scale=scaling.revived(_numbers(X, architecture.dense_columns), rows).scale
+    )
+    n_known = len(architecture.dense_columns) + len(architecture.sparse_columns)
+    if architecture.is_mixed or n_known == X.shape[1]:
+        return architecture
+    census = _Census.take(X, rows)
+    known = np.concatenate([architecture.dense_columns, architecture.sparse_columns])
+    added = np.setdiff1d(np.flatnonzero(census.count), known)
+    scales = census.scales(architecture.sparse_unit)[added].astype(np.float32)
+    return replace(
+        architecture,
+        sparse_columns=np.concatenate([architecture.sparse_columns, added]),
+        sparse_scale=np.concatenate([architecture.sparse_scale, scales]),
+    )
+
+
+def _split_columns(
+    X: Features, rows: np.ndarray, standardize: bool | str, is_ours: bool
+) -> "tuple[np.ndarray, np.ndarray, _Census | None]":
+    """The dense columns, the sparse ones, and a census of the matrix that holds the second."""
+    if isinstance(X, MixedMatrix):
+        return (
+            np.arange(X.dense.shape[1]),
+            np.arange(X.sparse.shape[1]),
+            _Census.take(X.sparse, rows),
+        )
+    every = np.arange(X.shape[1])
+    if is_ours and standardize != "robust" and standardize is not True and sparse.issparse(X):
+        return _NO_COLUMNS, every, _Census.take(X, rows)
+    if not (is_ours and standardize == "robust" and _is_mostly_zeros(X, rows)):
+        return every, _NO_COLUMNS, None
+    census = _Census.take(X, rows)
+    is_number, is_used = census.numbers(), census.count > 0
+    is_kept = is_used if 0 < 2 * (is_used & ~is_number).sum() <= len(every) else True
+    return every[is_number], every[is_kept & ~is_number], census
+
+
+def _numbers(X: Features, columns: np.ndarray) -> Matrix:
+    if isinstance(X, MixedMatrix):
+        return X.dense
+    return X if len(columns) == X.shape[1] else X[:, columns]
+
+
+def _scaling(
+    numbers: Matrix, rows: np.ndarray, weights: np.ndarray | None, standardize: bool | str
+) -> Scaling:
+    if not (standardize and numbers.shape[1]):
+        return Scaling.identity(numbers.shape[1])
+    if standardize is True:
+        return Scaling.standard(numbers, rows, weights)
+    return (Scaling.shrinking if standardize == "shrink" else Scaling.robust)(numbers, rows)
+
+
+def _columns_with_gaps(numbers: Matrix, rows: np.ndarray) -> np.ndarray:
+    """Those that have both gaps and values."""
+    if sparse.issparse(numbers) or numbers.dtype.kind != "f":
+        return _NO_COLUMNS
+    blocks = row_blocks(len(rows), numbers.shape[1])
+    n_gaps = sum(np.isnan(numbers[rows[block]]).sum(axis=0) for block in blocks)
+    return np.flatnonzero((n_gaps > 0) & (n_gaps < len(rows)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Census:
+    """What the nonzero values of each column are like, however the matrix is stored."""
+
+    n_rows: int
+    count: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    typical: np.ndarray
+    """The geometric mean of their magnitudes, which a few outliers hardly move."""
+
+    @classmethod
+    def take(cls, X: Matrix, rows: np.ndarray) -> Self:
+        n_columns = X.shape[1]
+        count, low, high, logs = np.zeros((4, n_columns))
+        for block in row_blocks(
+            len(rows), X.nnz // X.shape[0] if sparse.issparse(X) else n_columns
+        ):
+            part = X[rows[block]]
+            cells = sparse.coo_array(part if sparse.issparse(part) else part.astype(np.float64))
+            is_value = np.abs(cells.data) > 0  # neither a stored zero nor a gap
+            columns, values = cells.col[is_value], cells.data[is_value].astype(np.float64)
+            np.add.at(count, columns, 1.0)
+            np.add.at(logs, columns, np.log(np.abs(values)))
+            np.minimum.at(low, columns, values)
+            np.maximum.at(high, columns, values)
+        return cls(len(rows), count, low, high, np.exp(logs / count.clip(min=1)))
+
+    @property
+    def peaks(self) -> np.ndarray:
+        return np.maximum(-self.low, self.high)
+
+    @property
+    def unit(self) -> float:
+        """How large the values of an ordinary column get: 1 for one-hot columns."""
+        peaks = self.peaks[self.count > 0]
+        return float(np.median(peaks)) if len(peaks) else 1.0
+
+    def numbers(self) -> np.ndarray:
+        """The mostly filled columns that are unlike the rest, such as a price beside one-hots."""
+        has_both_signs = (self.low < 0) & (self.high > 0)
+        is_unlike = has_both_signs | (self.peaks > _UNUSUALLY_LARGE * self.unit)
+        return is_unlike & (self.count > self.n_rows / 2)
+
+    def scales(self, unit: float) -> np.ndarray:
+        """One unit for all, which keeps TF-IDF's proportions, but for columns far from it."""
+        is_far = (self.typical > unit) | (self.typical < _UNUSUALLY_SMALL * unit)
+        return np.where(is_far & (self.count > 0), self.typical, unit)
+
+
+def _is_mostly_zeros(X: Matrix, rows: np.ndarray) -> bool:
+    """Narrow matrices don't count: their columns are more likely to have units of their own."""
+    if X.shape[1] < MANY_NUMBERS:
+        return False
+    sample = X[rows[:: len(rows) // 1000 + 1]]
+    n_filled = np.count_nonzero(sample.data if sparse.issparse(X) else sample)
+    return n_filled <= _MAX_DENSITY * sample.shape[0] * sample.shape[1]
+
+
+def _gains(values: np.ndarray, codes: np.ndarray) -> list[tuple[float, float]]:
+    """The widths that clearly raise the leave-one-out log-likelihood, and by how much a row."""
+    if len(values) < 2:
+        return []
+    n_classes, n_bins, gains = codes.max() + 1, 1, []
+    chances = (np.bincount(codes)[codes] - 0.5) / len(codes)
+    for bins_per_unit in _BINS_PER_UNIT:
+        bins = np.floor(values * bins_per_unit).astype(np.int64)
+        bins -= bins.min()
+        sizes = np.bincount(bins)
+        if np.count_nonzero(sizes) == n_bins:
+            continue
+        n_bins, cells = int(np.count_nonzero(sizes)), bins * n_classes + codes
+        others, others_alike = sizes[bins] - 1, np.bincount(cells)[cells] - 1
+        # A bin's shares are drawn towards those of the wider bins, as strongly as predicts best.
+        smoothed = (
+            (others_alike + prior * chances) / (others + prior)
+            for prior in (n_classes / 2, 2 * n_classes, 8 * n_classes)
+        )
+        finer = max(smoothed, key=lambda chances: np.log(chances).sum())
+        by_row = np.log(finer / chances)
+        gain, error = by_row.mean(), by_row.std() / np.sqrt(len(by_row))
+        if gain > 0:
+            chances = finer
+        if bins_per_unit >= _COARSEST_WAVE and gain > max(_MIN_GAIN, _MIN_STANDARD_ERRORS * error):
+            gains.append((float(bins_per_unit), float(gain)))
+    return gains

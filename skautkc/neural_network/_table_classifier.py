@@ -1,0 +1,406 @@
+"""The neural classifier for tables and text."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
+from skautkc._validation import check_count, check_flag, check_number, is_auto
+from skautkc._warn import warn_user
+from skautkc.neural_network import _defaults
+from skautkc.neural_network._architecture import (
+    Architecture,
+    Features,
+    MixedMatrix,
+    Options,
+    UsersModule,
+)
+from skautkc.neural_network._base import NeuralClassifier
+from skautkc.neural_network._input_columns import with_chosen_columns, with_new_columns, with_waves
+from skautkc.neural_network._parameters import (
+    ClassWeight,
+    RandomState,
+    checked_options,
+    with_shared_docs,
+)
+from skautkc.neural_network._updates import Stream, with_columns
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
+
+    from skautkc.neural_network._batches import Rows
+    from skautkc.neural_network._callbacks import NamedCallback
+    from skautkc.neural_network._settings import Values
+
+Columns = Sequence[str | int] | str | None
+
+
+@with_shared_docs
+class AUTKCClassifier(NeuralClassifier):
+    """A network for tables and text, trained to rank the true label high.
+
+    X may be a pandas, polars or Arrow frame with strings, dates and gaps, a list of texts, an
+    array, a sparse matrix or a memmap. The network is an MLP, a linear model or your own. It warms
+    up with cross-entropy and then trains with a top-k loss, for as long as a trial on held-out
+    rows shows to be best. `score` is accuracy, so give searches ``scoring=make_autkc_scorer(k)``.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        ``()`` is a linear model. Hidden layers use GELU.
+    dropout : float or "auto", default="auto"
+        The share of each hidden layer's outputs that is dropped while training. A linear model
+        ignores it, so that one grid can hold both kinds.
+    input_dropout : float or "auto", default="auto"
+        The same for the features. Fewer than 128 numbers beside categories or text are spared.
+    standardize : bool, "robust", "shrink" or "auto", default="auto"
+        How numbers are scaled inside the model. "robust", which "auto" means, centres them on
+        the median, divides by a spread that ignores outliers, and clips. The zeros of a wide
+        matrix that is mostly zeros stay zeros, however it is stored. True scales to mean 0 and
+        variance 1. "shrink" only brings columns with values beyond 1 into [-1, 1]. With "auto",
+        your own module gets sparse input as it is.
+    module : torch.nn.Module, class or function, default=None
+        Your own network, from a dense float32 batch to raw scores in the order of `classes_`. An
+        instance is copied. Anything else is called as
+        ``module(n_features=, n_classes=, **module_params)``. If it is pretrained, or takes
+        category codes, set ``standardize=False``. It gets the numbers of a frame first, and then
+        a column for each category and each term of a text.
+    module_params : dict, default=None
+        A grid sets one as ``module__width``.
+    SHARED_PARAMETERS
+    categorical_features, text_features : list of str or int, or "auto", default="auto"
+        The names or positions of columns to read as categories, or as text. The kind of any other
+        column is still detected, and an empty list turns that kind off. `column_kinds_` shows the
+        result.
+    text_encoder : str or path, default=None
+        The name or folder of a sentence-transformers model, whose embeddings are added to the
+        n-grams of each text column. It needs the `text` extra, and is stored with the model.
+
+    Attributes
+    ----------
+    SHARED_ATTRIBUTES
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skautkc import AUTKCClassifier, make_autkc_scorer
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = AUTKCClassifier(max_epochs=5, random_state=0).fit(X[:1000], y[:1000])
+    >>> make_autkc_scorer(k=3)(model, X[1000:], y[1000:]) > 0.9
+    True
+    """
+
+    __module__ = "skautkc.neural_network"
+    _predicts_best_score = True
+    _size_settings = "batch_size or hidden_layer_sizes"
+    n_features_in_: int
+    _read_before: dict[int, Features | None] | None = None
+    """In a batched search, the test folds by their ids, which one candidate reads for all."""
+
+    def __init__(
+        self,
+        *,
+        hidden_layer_sizes: Sequence[int] | str = "auto",
+        dropout: float | str = "auto",
+        input_dropout: float | str = "auto",
+        standardize: bool | str = "auto",
+        module: "UsersModule | None" = None,
+        module_params: Options | None = None,
+        loss: "str | nn.Module" = "autkc_square",
+        k: int | str = "auto",
+        loss_params: Options | None = None,
+        cross_entropy_epochs: float | str = "auto",
+        cross_entropy_weight: float | str = "auto",
+        label_smoothing: float | str = "auto",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: "str | type[torch.optim.Optimizer]" = "adamw",
+        lr: float | str = "auto",
+        weight_decay: float | str = "auto",
+        optimizer_params: Options | None = None,
+        lr_schedule: str = "cosine",
+        lr_schedule_params: Options | None = None,
+        class_weight: ClassWeight = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        validation_k: int | None = 5,
+        warm_start: bool = False,
+        callbacks: "Sequence[NamedCallback] | None" = None,
+        device: "str | torch.device" = "auto",
+        precision: str = "float32",
+        compile: bool = False,
+        checkpoint_dir: str | Path | None = None,
+        checkpoint_tag: str | None = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+        categorical_features: Columns = "auto",
+        text_features: Columns = "auto",
+        text_encoder: str | Path | None = None,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.dropout = dropout
+        self.input_dropout = input_dropout
+        self.standardize = standardize
+        self.module = module
+        self.module_params = module_params
+        self.loss = loss
+        self.k = k
+        self.loss_params = loss_params
+        self.cross_entropy_epochs = cross_entropy_epochs
+        self.cross_entropy_weight = cross_entropy_weight
+        self.label_smoothing = label_smoothing
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.optimizer_params = optimizer_params
+        self.lr_schedule = lr_schedule
+        self.lr_schedule_params = lr_schedule_params
+        self.class_weight = class_weight
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_k = validation_k
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.device = device
+        self.precision = precision
+        self.compile = compile
+        self.checkpoint_dir = checkpoint_dir
+        self.checkpoint_tag = checkpoint_tag
+        self.random_state = random_state
+        self.verbose = verbose
+        self.categorical_features = categorical_features
+        self.text_features = text_features
+        self.text_encoder = text_encoder
+
+    @property
+    def column_kinds_(self) -> dict[str | int, str]:
+        """What each column was read as: "number", "category", "date", "text" or "ignored"."""
+        check_is_fitted(self)
+        return {} if self._encoder is None else self._encoder.kinds
+
+    @property
+    def categorical_features_(self) -> list[str | int]:
+        """The columns that were read as categories."""
+        return [name for name, kind in self.column_kinds_.items() if kind == "category"]
+
+    @property
+    def text_features_(self) -> list[str | int]:
+        """The columns that were read as text."""
+        return [name for name, kind in self.column_kinds_.items() if kind == "text"]
+
+    def _check(self, X: object) -> RawRows | Table:
+        """An ensemble gives its member a `Table`, and the member then has no encoder."""
+        return X if isinstance(X, Table) else check_rows(X)
+
+    def _encode(self, rows: "Rows") -> "Rows":
+        X = rows.inputs
+        if self.__sklearn_is_fitted__():
+            return self._take_in(replace(rows, inputs=self._read(X)))
+        if isinstance(X, RawRows) and self._keeps_columns(X):
+            self._use_encoder(Encoder(X.n_columns, X.names, X.is_sparse))
+        elif isinstance(X, RawRows):
+            options = ColumnOptions(
+                self.categorical_features, self.text_features, self.text_encoder
+            )
+            encoder, X = Encoder.fit_transform(
+                X, options, rows.positions, y=rows.codes, device=self._text_device()
+            )
+            self._use_encoder(encoder)
+        return replace(rows, inputs=self._read(X))
+
+    def _read(self, X: object) -> Features:
+        memory = self._read_before or {}
+        if (features := memory.get(id(X))) is not None:
+            return features
+        if isinstance(X, Table):
+            features = _features_of(X)
+        elif self._encoder is None:
+            raise ValueError("This model is a member of an ensemble. Give X to the ensemble.")
+        else:
+            table = self._encoder.transform(check_rows(X), device=self._text_device())
+            features = _features_of(table)
+        if id(X) in memory:
+            memory[id(X)] = features
+        return features
+
+    def _keeps_columns(self, X: RawRows) -> bool:
+        """A user's module is built for the columns of X, so none is recoded unless asked for."""
+        every = range(X.n_columns)
+        return (
+            self.module is not None
+            and is_auto(self.categorical_features)
+            and is_auto(self.text_features)
+            and (X.is_numeric_matrix or all(X.column(at).dtype.kind in "fiub" for at in every))
+        )
+
+    def _text_device(self) -> str | None:
+        return None if is_auto(self.device) else str(self.device)
+
+    def _take_in(self, rows: "Rows") -> "Rows":
+        """Give a fitted model the columns that these rows are the first to use."""
+        old = self._network.architecture
+        if not old.takes_raw_rows:
+            new, places = (
+                with_new_columns(old, rows.inputs, rows.positions),
+                np.arange(len(old.sparse_columns)),
+            )
+            self._network, stream = with_columns(
+                self._network, self._stream or Stream(), new, places
+            )
+            self._stream = self._stream and stream
+        return rows
+
+    def _choose_architecture(self, rows: "Rows", n_planned: int, seed: int) -> Architecture:
+        from skautkc._devices import cpu_copy
+
+        standardize, X = self._chosen_standardize(), rows.inputs
+        users = {"module": cpu_copy(self.module), "module_params": self._module_options()}
+        if self.__sklearn_is_fitted__():
+            return self._with_users_layers(replace(self._kept_architecture(standardize), **users))
+        if standardize is None:
+            standardize = "robust" if self.module is None or not sparse.issparse(X) else False
+        architecture = Architecture(
+            n_classes=len(self.classes_),
+            seed=seed,
+            n_features=X.shape[1],
+            standardize=standardize,
+            takes_raw_rows=not (self.module is None or standardize or isinstance(X, MixedMatrix)),
+            **users,
+        )
+        architecture = with_chosen_columns(architecture, rows)
+        if self.module is None:
+            architecture = _defaults.suggest_network(n_planned, architecture, self._chosen_layers())
+        architecture = self._with_users_layers(architecture)
+        # A linear model must stay linear in all but its outliers, while an MLP gains from more.
+        if architecture.clip == "none" or not architecture.hidden_layer_sizes:
+            return architecture
+        architecture = replace(architecture, clip="soft")
+        return with_waves(architecture, rows) if is_auto(self.hidden_layer_sizes) else architecture
+
+    def _kept_architecture(self, standardize: bool | str | None) -> Architecture:
+        architecture = self._network.architecture
+        if standardize not in (None, architecture.standardize):
+            raise ValueError(
+                "A model that goes on training cannot change standardize. Restore "
+                f"standardize={architecture.standardize!r}, or fit with warm_start=False."
+            )
+        if (self.module is None) != architecture.is_ours:
+            raise ValueError(
+                "A model that goes on training cannot gain or lose a module of your own. Restore "
+                "module, or fit with warm_start=False."
+            )
+        return architecture
+
+    def _with_users_layers(self, suggested: Architecture) -> Architecture:
+        if self.module is not None:
+            for name in ("hidden_layer_sizes", "dropout", "input_dropout"):
+                if not is_auto(getattr(self, name)):
+                    raise ValueError(f"{name} has no effect on your own module. Leave it out.")
+            return suggested
+
+        def rate(name: str) -> float:
+            given = getattr(self, name)
+            value = getattr(suggested, name) if is_auto(given) else given
+            return check_number(value, name, at_least=0, below=1)
+
+        hidden = self._chosen_layers()
+        hidden, dropout = (
+            suggested.hidden_layer_sizes if hidden is None else hidden,
+            rate("dropout"),
+        )
+        return replace(
+            suggested,
+            hidden_layer_sizes=hidden,
+            dropout=dropout if hidden else 0.0,
+            input_dropout=rate("input_dropout"),
+        )
+
+    def _chosen_layers(self) -> tuple[int, ...] | None:
+        sizes = self.hidden_layer_sizes
+        if is_auto(sizes):
+            return None
+        listed = sizes if np.iterable(sizes) and not isinstance(sizes, str) else [sizes]
+        return tuple(check_count(size, "Each of hidden_layer_sizes") for size in listed)
+
+    def _chosen_standardize(self) -> bool | str | None:
+        """None for "auto"."""
+        if isinstance(self.standardize, str) and self.standardize in ("auto", "robust", "shrink"):
+            return None if is_auto(self.standardize) else self.standardize
+        return check_flag(self.standardize, "standardize, unless 'auto', 'robust' or 'shrink',")
+
+    def _module_options(self) -> Options:
+        from torch import nn
+
+        options = checked_options(self.module_params, "module")
+        if options and (self.module is None or isinstance(self.module, nn.Module)):
+            raise ValueError("module_params has no effect unless module is a class or a function.")
+        return options
+
+    def _suggest(self, architecture: Architecture, n_rows: int) -> "Values":
+        from skautkc.neural_network._optimizers import optimizer_name
+
+        return _defaults.suggest_training(n_rows, architecture, optimizer_name(self.optimizer))
+
+    def _first_module(self, architecture: Architecture, rows: "Rows") -> "nn.Module":
+        from skautkc.neural_network._modules import row_module, set_first_weights
+
+        module, log_counts = row_module(architecture), None
+        if is_auto(self.hidden_layer_sizes):  # the scores start at the class shares
+            weights = None if rows.weights is None else rows.weights[rows.positions]
+            log_counts = np.log1p(np.bincount(rows.y, weights, minlength=architecture.n_classes))
+        return (
+            set_first_weights(module, architecture, log_counts) if architecture.is_ours else module
+        )
+
+    def _describe(self, architecture: Architecture) -> dict[str, object]:
+        names = ("hidden_layer_sizes", "dropout", "input_dropout", "standardize")
+        return {name: getattr(architecture, name) for name in names}
+
+    def _check_first_call(self, architecture: Architecture, n_rows: int) -> None:
+        if self._encoder is not None and (unread := self._encoder.unread_columns):
+            warn_user(
+                f"The columns {unread} are empty, constant or identifiers in the first call, so "
+                "the whole stream will ignore them. Drop them, or start with more typical rows."
+            )
+        if n_rows < 10 and architecture.standardize in (True, "robust"):
+            warn_user(
+                f"The first call fixes the standardisation, and has only {n_rows} rows. Start "
+                "with more, or scale the features yourself and set standardize=False."
+            )
+
+    def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        attributes.pop("_read_before", None)
+        return super()._export_attributes(attributes)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _features_of(table: Table) -> Features:
+    """A table that is nothing but numbers, or nothing but sparse, stays the matrix that it is."""
+    dense, terms = table.numbers, table.sparse
+    if table.embeddings.size:
+        dense = np.hstack([dense, table.embeddings]) if dense.size else table.embeddings
+    if table.categories.size:
+        terms = sparse.hstack([table.one_hot(), terms], format="csr")
+    if table.categories.size or table.embeddings.size or (dense.size and terms.shape[1]):
+        return MixedMatrix(dense, terms, table.numbers.shape[1])
+    if terms.shape[1]:
+        return terms
+    return dense if dense.size else np.zeros((len(table), 1))  # every column may be ignored

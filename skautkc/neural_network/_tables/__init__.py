@@ -1,1 +1,0 @@
-"""The network of `AUTKCClassifier`, for numbers, categories and text."""

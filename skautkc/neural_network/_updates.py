@@ -1,0 +1,124 @@
+"""What a model needs to go on training: the state of a stream, and room for more."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from skautkc.neural_network._architecture import Architecture
+from skautkc.neural_network._network import Network
+
+_YOUTH, _REFRESHED_AGE, _SETTLED_AGE = 1000, 20_000, 200_000
+_CANNOT_WIDEN = (
+    "Your module cannot be widened. add_classes needs a class or a function that takes n_classes "
+    "and gives each class its own slice of the last layer. Otherwise, fit a new model."
+)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What one call of `partial_fit` hands to the next, as plain data."""
+
+    optimizer: str | None = None
+    """The name of the class that `moments` and `automatic` are for."""
+    moments: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """The optimizer's state for each parameter, as torch lays it out, in arrays."""
+    scaler: dict[str, float] | None = None
+    automatic: dict[str, float] = field(default_factory=dict)
+    """What "auto" came to in the first call, so that a later release goes on alike."""
+    weight_sum: float = 0.0
+    n_rows: int = 0
+    age: int = 0
+    """The rows that the automatic rate has fallen for."""
+
+    @classmethod
+    def after_fit(cls) -> Self:
+        return cls(age=_SETTLED_AGE)
+
+    def rate(self, lr: float, batch_share: float) -> float:
+        """The automatic rate of the next call, given that of a whole fit.
+
+        It falls as rows arrive, as a schedule would, but never so far that learning ends. Adam's
+        steps are as long for one row as for many, so a share of a batch gets a lower rate too.
+        """
+        settling = 1 + min(self.age, _SETTLED_AGE) / _YOUTH
+        return float(f"{lr * math.sqrt(min(1, batch_share) / settling):.2g}")
+
+    def take(self, weights: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Count these rows in, and make their weights relative to all rows so far.
+
+        So one call can count for more than another.
+        """
+        weight_sum, n_new = self.weight_sum + weights.sum(), int(np.count_nonzero(weights))
+        n_rows = self.n_rows + n_new
+        stream = replace(self, weight_sum=weight_sum, n_rows=n_rows, age=self.age + n_new)
+        return stream, weights * (n_rows / weight_sum)
+
+    def with_moments(self, change: Callable[[int, np.ndarray], np.ndarray]) -> Self:
+        """`change` is given a parameter's position, and each array that the optimizer keeps."""
+        moments = {
+            at: {n: change(at, value) if np.ndim(value) else value for n, value in kept.items()}
+            for at, kept in self.moments.items()
+        }
+        return replace(self, moments=moments)
+
+
+def with_columns(
+    network: Network, stream: Stream, architecture: Architecture, places: np.ndarray
+) -> tuple[Network, Stream]:
+    """The model with more sparse columns. The old ones go to `places`, and the new weigh 0."""
+    weights, n_columns = (
+        network.weights | architecture.fixed_weights(),
+        len(architecture.sparse_columns),
+    )
+
+    def widened(values: np.ndarray) -> np.ndarray:
+        wider = np.zeros((n_columns, *values.shape[1:]), values.dtype)
+        wider[places] = values
+        return wider
+
+    if network.architecture.is_ours and n_columns > len(places):
+        first = f"{network.architecture.layer_names[0]}.weight"
+        weights[first] = widened(weights[first])
+        stream = stream.with_moments(lambda at, moment: moment if at else widened(moment))
+    return Network(architecture, weights), stream
+
+
+def with_classes(
+    network: Network, stream: Stream, n_classes: int, places: np.ndarray
+) -> tuple[Network, Stream]:
+    """A new class starts as the mean of the old ones, so it is never the first choice untrained."""
+    from skautkc._tensors import weights_of
+    from skautkc.neural_network._modules import build_module, probe_scores
+
+    architecture = replace(network.architecture, n_classes=n_classes)
+    blank, old = build_module(architecture), network.weights
+    shapes = {name: tuple(weight.shape) for name, weight in weights_of(blank).items()}
+    if old.keys() != shapes.keys():
+        raise ValueError(_CANNOT_WIDEN)
+    wider = Network(architecture, {n: _spread(old[n], shapes[n], places) for n in old})
+    if architecture.module is not None and architecture.backbone is None:
+        before, after = (
+            probe_scores(network.architecture, old),
+            probe_scores(architecture, wider.weights),
+        )
+        if after.shape[1] != n_classes or not np.allclose(after[:, places], before, 1e-4, 1e-5):
+            raise ValueError(_CANNOT_WIDEN)
+    trained = [tuple(parameter.shape) for parameter in blank.parameters()]
+    stream = stream.with_moments(lambda at, moment: _spread(moment, trained[at], places))
+    # The rate must be high enough again to learn a class.
+    return wider, replace(stream, age=min(stream.age, _REFRESHED_AGE))
+
+
+def _spread(old: np.ndarray, shape: tuple[int, ...], places: np.ndarray) -> np.ndarray:
+    axes = [axis for axis, (a, b) in enumerate(zip(old.shape, shape, strict=False)) if a != b]
+    if not axes and old.ndim <= len(shape):
+        return old
+    if old.ndim != len(shape) or len(axes) != 1 or old.shape[axes[0]] != len(places):
+        raise ValueError(_CANNOT_WIDEN)
+    mean = old.mean(axes[0], np.float64, keepdims=True).astype(old.dtype)
+    wider = np.broadcast_to(mean, shape).copy()
+    np.moveaxis(wider, axes[0], 0)[places] = np.moveaxis(old, axes[0], 0)
+    return wider
