@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,9 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from skautkc._calibration import score_gaps, temperature_of_gaps
 from skautkc._columns import Encoder, RawRows, Table
-from skautkc._held_out import hold_out
+from skautkc._held_out import check_groups, find_units, has_seen, hold_out, sketch_rows
 from skautkc._migrations.networks import upgrade_network
 from skautkc._optional import require_torch
 from skautkc._state.archive import pack_records, unpack_records
@@ -55,12 +56,15 @@ if TYPE_CHECKING:
 _TYPICAL_STREAM_ROWS = 50_000
 _STREAM_WARMUP_CALLS = 10
 _STEADY_BATCH_SIZE = 32
+_FEWEST_TO_CALIBRATE = 50
 _BLANK_EPOCH = {"epoch": 0, "phase": "", "train_loss": 0.0, "lr": 0.0, "valid_autkc": None}
 
 
 class NeuralClassifier(ClassifierMixin, TrainingParameters):
     """A subclass says how its input is read and what its network is, in the hooks at the end."""
 
+    # Not asked for by default, so that `groups` can be routed to a splitter alone.
+    __metadata_request__fit: ClassVar = {"groups": False}
     _size_settings: str
     """The parameters to lower when a GPU runs out of memory."""
     classes_: np.ndarray
@@ -71,6 +75,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     _encoder: Encoder | None = None
     _stream: Stream | None = None
     _hold_out_seed: int | None = None
+    _seen_rows: np.ndarray | None = None
 
     def fit(
         self,
@@ -80,6 +85,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         *,
         X_val: object = None,
         y_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train the network. If that fails or is interrupted, the estimator stays as it was.
 
@@ -94,6 +100,9 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         X_val, y_val : array-like, default=None
             Rows to record ``valid_autkc`` on. `early_stopping` watches them, and then holds out
             none of `X`.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that belong together, such as one customer's. Whenever the fit holds rows out, it
+            keeps each group on one side, as it does for copies of a row.
 
         Returns
         -------
@@ -104,10 +113,11 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
             if not check_flag(draft.warm_start, "warm_start"):
                 draft._forget()
-            rows, seed = draft._labelled(X, y, sample_weight), draft._draw_seed()
+            rows, seed = draft._labelled(X, y, sample_weight, groups), draft._draw_seed()
             valid = draft._validation_rows(X_val, y_val)
             with open_checkpoint(draft, rows, valid, seed) as checkpoint:
                 draft._fit(rows, valid, seed, checkpoint)
+            draft._remember(rows.inputs)
         return self
 
     def _fit(
@@ -126,9 +136,9 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         rows = rows.take(np.setdiff1d(rows.positions, held_out))
         if begun is None:
             rows = self._encode(rows)
-            architecture = self._choose_architecture(rows, len(rows.codes), seed)
+            architecture = self._choose_architecture(rows, rows.n_distinct, seed)
             suggested = self._suggest(architecture, len(rows))
-            if needs_trial(self, architecture, rows):
+            if needs_trial(self, architecture, rows, seed):
                 trial = partial(run_trial, self, architecture, rows, suggested, seed, began)
                 findings = checkpoint.shared_trial(trial) if checkpoint else trial()
                 architecture, suggested = with_findings(self, architecture, suggested, findings)
@@ -147,9 +157,22 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         if checkpoint is not None:
             checkpoint.begin(self._encoder, architecture, settings, held_out)
         warn_if_all_warmup(settings)
-        self.temperature_ = getattr(self, "temperature_", settings.temperature)
         self._train(architecture, replace(settings, began=began), rows, valid, checkpoint)
         self._show(settings)
+        self._calibrate(settings, valid)
+
+    def _calibrate(self, settings: "Settings", valid: "Rows | None") -> None:
+        """Without a trial or rows for early stopping, the temperature stays as it was, or is 1."""
+        self.temperature_ = settings.temperature or getattr(self, "temperature_", 1.0)
+        if settings.temperature or not self.early_stopping or valid is None:
+            return
+        rows, n_classes = valid.positions, len(self.classes_)
+        if len(rows) >= _FEWEST_TO_CALIBRATE:
+            gaps, done = [], 0
+            for scores in self._raw_scores(valid.inputs[rows]):
+                gaps.append(score_gaps(scores, valid.y[done : (done := done + len(scores))]))
+            weights = None if valid.weights is None else valid.weights[rows]
+            self.temperature_ = temperature_of_gaps(np.vstack(gaps), n_classes, weights)
 
     def partial_fit(
         self,
@@ -198,6 +221,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         optimizer = optimizer_class(self.optimizer).__name__
         if before.optimizer != optimizer:
             before = replace(before, optimizer=optimizer, moments={}, scaler=None, automatic={})
+        self._remember(X)
         self._stream, weights = before.take(np.ones(len(codes)) if weights is None else weights)
         rows = Rows(X, np.flatnonzero(weights), codes, None if (weights == 1).all() else weights)
         rows, seed = self._encode(rows), self._draw_seed()
@@ -321,13 +345,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow beside one row
             check_is_fitted(self)
         inputs, done, result = self._read(X), 0, np.empty(0)
-        for scores in self._network.scores(
-            inputs,
-            device=self.device,
-            precision=self.precision,
-            batch_size=self.batch_size_,
-            n_jobs=self._n_decoders(),
-        ):
+        for scores in self._raw_scores(inputs):
             # -inf is a way to rule a class out, so only each row's maximum must be finite.
             if not (is_finite := np.isfinite(scores.max(1))).all():
                 raise ValueError(
@@ -341,6 +359,15 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             result[done : done + len(block)] = block
             done += len(block)
         return result
+
+    def _raw_scores(self, inputs: Features) -> Iterator[np.ndarray]:
+        return self._network.scores(
+            inputs,
+            device=self.device,
+            precision=self.precision,
+            batch_size=self.batch_size_,
+            n_jobs=self._n_decoders(),
+        )
 
     # The steps of a fit. They run on a draft of the estimator, and so may change it.
 
@@ -363,7 +390,14 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         is_resumable = self.random_state is None and self.checkpoint_dir is not None
         return 0 if is_resumable else draw_seed(self.random_state)
 
-    def _labelled(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None) -> "Rows":
+    def _remember(self, X: RawRows | Table | np.ndarray) -> None:
+        """So that nobody takes these rows for new ones. An ensemble remembers for its member."""
+        if not isinstance(X, Table):
+            self._seen_rows = sketch_rows(X, self._seen_rows)
+
+    def _labelled(
+        self, X: object, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> "Rows":
         """The user's rows, not yet encoded. One of weight 0 is left out. It sets `classes_`."""
         from skautkc.neural_network._batches import Rows
 
@@ -375,7 +409,10 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             self.classes_, codes = encode_labels(labels)
         weights = training_weights(codes, self.classes_, sample_weight, self.class_weight)
         positions = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
-        return Rows(X, positions, codes, weights, check_sample_weight(sample_weight, len(X)))
+        groups = check_groups(groups, len(codes))
+        units = find_units(X, codes, groups) if self._minds_copies(X) else None
+        own_weights = check_sample_weight(sample_weight, len(codes))
+        return Rows(X, positions, codes, weights, own_weights, groups, units)
 
     def _validation_rows(self, X_val: object, y_val: ArrayLike | None) -> "Rows | None":
         from skautkc.neural_network._batches import Rows
@@ -400,15 +437,19 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             return np.empty(0, np.int64)
         # A warm start holds out the same rows again, since the model has trained on the others.
         if self._hold_out_seed is None:
-            if self.__sklearn_is_fitted__():
-                warn_user(
-                    "This model has trained without holding rows out. If it has seen these rows, "
-                    "early stopping will validate on training data: pass X_val and y_val."
-                )
+            if self.__sklearn_is_fitted__() and begun is None:
+                self._refuse_seen_rows(rows.inputs)
             self._hold_out_seed = seed
         if begun is not None:
             return begun["held_out"]
-        return hold_out(rows.positions, rows.codes, fraction, self._hold_out_seed)[1]
+        return hold_out(rows.positions, rows.codes, fraction, self._hold_out_seed, rows.units)[1]
+
+    def _refuse_seen_rows(self, X: RawRows | np.ndarray) -> None:
+        advice = "early stopping would validate on training data. Pass X_val and y_val."
+        if self._seen_rows is None:
+            warn_user(f"If this model has trained on these rows, {advice}")
+        elif has_seen(self._seen_rows, X):
+            raise ValueError(f"This model has trained on these rows, so {advice}")
 
     def _refuse_whole_set_settings(self) -> None:
         conflicts = {
@@ -519,6 +560,10 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     def _check(self, X: object) -> RawRows | Table | np.ndarray:
         """X in a known container. Nothing is learnt from it yet."""
         raise NotImplementedError
+
+    def _minds_copies(self, X: RawRows | Table | np.ndarray) -> bool:
+        """Whether the fit learns anything that copies of a row would mislead."""
+        return bool(self.early_stopping)
 
     def _encode(self, rows: "Rows") -> "Rows":
         """Learn how to read the input from these rows, and read all of it."""

@@ -67,6 +67,10 @@ class Rows(Dataset):
     """One for every row of X."""
     sample_weight: np.ndarray | None = None
     """The user's, without the classes' weights."""
+    groups: np.ndarray | None = None
+    """The user's, as numbers."""
+    units: np.ndarray | None = None
+    """Equal for rows that are held out together: copies, and the members of a group."""
     source: Source | None = None
 
     def take(self, positions: np.ndarray) -> Self:
@@ -77,6 +81,12 @@ class Rows(Dataset):
     def held_out(self, positions: np.ndarray) -> Self:
         """These rows to validate on, where a class's weight does not count."""
         return replace(self, weights=self.sample_weight).take(positions)
+
+    @property
+    def n_distinct(self) -> int:
+        """How many rows X has, if each of its copies counts once."""
+        has_copies = self.units is not None and self.groups is None
+        return len(np.unique(self.units)) if has_copies else len(self.codes)  # type: ignore[arg-type]
 
     def opened(
         self, architecture: Architecture, settings: "Settings", valid: Self | None, *, reused: bool

@@ -97,15 +97,23 @@ class TrainingFold:
         model = clone(classifier).set_params(**defaults)
         # A class's weight of 0 leaves its rows out.
         names = ("categorical_features", "text_features", "text_encoder", "class_weight")
-        key, seed = fingerprint([getattr(model, name) for name in names]), model._draw_seed()
+        key, seed = (
+            fingerprint(
+                [
+                    [getattr(model, name) for name in names],
+                    model._minds_copies(model._check(self.X)),
+                ]
+            ),
+            model._draw_seed(),
+        )
         with plain_torch_modes():
-            rows = model._labelled(self.X, self.y, self.sample_weight)
+            rows = model._labelled(self.X, self.y, self.sample_weight, None)
             if key not in self._encoded:
                 rows = model._encode(rows.take(rows.positions))
                 self._encoded[key] = model._encoder, rows
             encoder, rows = self._encoded[key]
             model._use_encoder(encoder)
-            architecture = model._choose_architecture(rows, len(rows.codes), seed)
+            architecture = model._choose_architecture(rows, rows.n_distinct, seed)
         return Group(model, rows, architecture, model._suggest(architecture, len(rows)), seed)
 
 
@@ -159,7 +167,7 @@ class Group:
             n_stacked = 1
         stack = _Stack(module, self.architecture, n_stacked)
         trunks = group_by(range(len(runs)), lambda at: trunk_of(runs[at]))
-        if needs_trial(self.model, self.architecture, rows):
+        if needs_trial(self.model, self.architecture, rows, self.seed):
             found = stack.run_trials(runs, rows, self.seed)
             pairs = zip(classifiers, runs, strict=True)
             runs = [self.settings_of(one, found[trunk_of(run)]) for one, run in pairs]
@@ -183,7 +191,7 @@ class Group:
         model = self._draft(classifier)
         model._adopt(Network(self.architecture, module.eval()), settings, end)
         model._show(settings)
-        model.temperature_ = settings.temperature
+        model._calibrate(settings, None)
         return model
 
 

@@ -81,7 +81,7 @@ class Checkpoint:
         )
         self._warmup_path = None
         stored = _read(self._path)
-        if stored is None:
+        if stored is None and rows.groups is None:
             stored = find_old_checkpoint(model, rows, valid, seed, folder, _read)
         if stored is not None and "findings" in stored:
             self._findings, stored = stored["findings"], None
@@ -195,7 +195,7 @@ def _fingerprint_of_start(
         pretrained = _digest_of_file(Path(pretrained).expanduser())
     earlier = [len(model.history_), model._network.weights] if model.__sklearn_is_fitted__() else []
     data = [
-        (_cells(part.inputs), part.codes, part.weights)
+        (_cells(part.inputs), part.codes, part.weights, part.groups)
         for part in (rows, valid)
         if part is not None
     ]

@@ -77,10 +77,11 @@ def with_waves(architecture: Architecture, training: "Rows") -> Architecture:
     numbers = numbers.toarray() if sparse.issparse(numbers) else numbers
     scaling = Scaling(architecture.center[:n_numbers], architecture.scale[:n_numbers])
     scaled, is_known, codes = scaling.apply(numbers), ~np.isnan(numbers), training.codes[rows]
+    units = np.arange(len(rows)) if training.units is None else training.units[rows]
     found = [
         (gain, column, bins_per_unit * factor)
         for column, known in enumerate(is_known.T)
-        for bins_per_unit, gain in _gains(scaled[known, column], codes[known])
+        for bins_per_unit, gain in _gains(scaled[known, column], codes[known], units[known])
         for factor in _FREQUENCIES_PER_WIDTH
     ]
     best = sorted(wave[1:] for wave in sorted(found, reverse=True)[:_MAX_WAVES])
@@ -219,12 +220,23 @@ def _is_mostly_zeros(X: Matrix, rows: np.ndarray) -> bool:
     return n_filled <= _MAX_DENSITY * sample.shape[0] * sample.shape[1]
 
 
-def _gains(values: np.ndarray, codes: np.ndarray) -> list[tuple[float, float]]:
-    """The widths that clearly raise the leave-one-out log-likelihood, and by how much a row."""
+def _gains(values: np.ndarray, codes: np.ndarray, units: np.ndarray) -> list[tuple[float, float]]:
+    """The widths that clearly raise the log-likelihood of a left-out unit, and by how much a row."""
     if len(values) < 2:
         return []
     n_classes, n_bins, gains = codes.max() + 1, 1, []
-    chances = (np.bincount(codes)[codes] - 0.5) / len(codes)
+    units = np.unique(units, return_inverse=True)[1]
+
+    def outside_unit(keys: np.ndarray) -> np.ndarray:
+        """For each row, how many rows of other units have its key."""
+        if units.max() + 1 == len(units):
+            return np.bincount(keys)[keys] - 1
+        _, pairs, own = np.unique(
+            keys * len(units) + units, return_inverse=True, return_counts=True
+        )
+        return np.bincount(keys)[keys] - own[pairs]
+
+    chances = (outside_unit(codes) + 0.5) / len(codes)
     for bins_per_unit in _BINS_PER_UNIT:
         bins = np.floor(values * bins_per_unit).astype(np.int64)
         bins -= bins.min()
@@ -232,7 +244,7 @@ def _gains(values: np.ndarray, codes: np.ndarray) -> list[tuple[float, float]]:
         if np.count_nonzero(sizes) == n_bins:
             continue
         n_bins, cells = int(np.count_nonzero(sizes)), bins * n_classes + codes
-        others, others_alike = sizes[bins] - 1, np.bincount(cells)[cells] - 1
+        others, others_alike = outside_unit(bins), outside_unit(cells)
         # A bin's shares are drawn towards those of the wider bins, as strongly as predicts best.
         smoothed = (
             (others_alike + prior * chances) / (others + prior)
@@ -240,7 +252,8 @@ def _gains(values: np.ndarray, codes: np.ndarray) -> list[tuple[float, float]]:
         )
         finer = max(smoothed, key=lambda chances: np.log(chances).sum())
         by_row = np.log(finer / chances)
-        gain, error = by_row.mean(), by_row.std() / np.sqrt(len(by_row))
+        gain = by_row.mean()
+        error = np.linalg.norm(np.bincount(units, by_row - gain)) / len(by_row)
         if gain > 0:
             chances = finer
         if bins_per_unit >= _COARSEST_WAVE and gain > max(_MIN_GAIN, _MIN_STANDARD_ERRORS * error):

@@ -93,7 +93,9 @@ _ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
     module_ : torch.nn.Module
         The whole trained network, from raw input to a score for each class.
     temperature_ : float
-        What `module_`'s scores are divided by, so that their softmax is calibrated.
+        What `module_`'s scores are divided by, so that `predict_proba` is calibrated. It is learnt
+        from the rows that the trial or early stopping holds out, and is 1 where none are.
+        `partial_fit` leaves it as it is.
     history_ : list of dict
         For each epoch: ``epoch`` (from 1), ``phase`` ("warmup" or "main"), ``train_loss``, ``lr``
         (its highest in the epoch), ``valid_autkc`` (None without validation rows; with them,

@@ -60,7 +60,8 @@ class Settings:
     """None for a loss that is an instance."""
     eps: float | None
     """The automatic one of AdamW, if that is not torch's own."""
-    temperature: float
+    temperature: float | None
+    """The one that a trial has found."""
 
     n_classes: int
     warmup_criterion: nn.Module
@@ -147,7 +148,7 @@ def resolve_settings(
         cross_entropy_weight=mixed_in,
         k=k,
         eps=chosen.get("eps"),
-        temperature=chosen.get("temperature", 1.0),
+        temperature=chosen.get("temperature"),
         n_classes=architecture.n_classes,
         warmup_criterion=CrossEntropyLoss(label_smoothing=smoothing, reduction="none"),
         criterion=_make_criterion(model, k, smoothing, mixed_in, model.classes_),

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
+from skautkc._held_out import find_units
 from skautkc._validation import check_count, check_flag, check_number, is_auto
 from skautkc._warn import warn_user
 from skautkc.neural_network import _defaults
@@ -206,6 +207,11 @@ class AUTKCClassifier(NeuralClassifier):
         """An ensemble gives its member a `Table`, and the member then has no encoder."""
         return X if isinstance(X, Table) else check_rows(X)
 
+    def _minds_copies(self, X: RawRows | Table | np.ndarray) -> bool:
+        is_learnt = is_auto(self.max_epochs) or is_auto(self.hidden_layer_sizes)
+        is_encoded = isinstance(X, RawRows) and not X.is_numeric_matrix
+        return bool(self.early_stopping) or is_learnt or is_encoded
+
     def _encode(self, rows: "Rows") -> "Rows":
         X = rows.inputs
         if self.__sklearn_is_fitted__():
@@ -217,7 +223,7 @@ class AUTKCClassifier(NeuralClassifier):
                 self.categorical_features, self.text_features, self.text_encoder
             )
             encoder, X = Encoder.fit_transform(
-                X, options, rows.positions, y=rows.codes, device=self._text_device()
+                X, options, _without_copies(rows), y=rows.codes, device=self._text_device()
             )
             self._use_encoder(encoder)
         return replace(rows, inputs=self._read(X))
@@ -390,6 +396,14 @@ class AUTKCClassifier(NeuralClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def _without_copies(rows: "Rows") -> np.ndarray:
+    """The positions to learn the columns from. A copy does not make a word or an id common."""
+    copies = rows.units if rows.groups is None else find_units(rows.inputs, rows.codes)
+    if copies is None:
+        return rows.positions
+    return np.sort(rows.positions[np.unique(copies[rows.positions], return_index=True)[1]])
 
 
 def _features_of(table: Table) -> Features:

@@ -38,11 +38,18 @@ _MAX_AUTOMATIC_DECAY = 1.5
 _COLDNESSES = np.logspace(-2, 1.5, 8, base=2, dtype=np.float32).tolist()
 
 
-def needs_trial(model: "NeuralClassifier", architecture: Architecture, rows: Rows) -> bool:
+def needs_trial(
+    model: "NeuralClassifier", architecture: Architecture, rows: Rows, seed: int
+) -> bool:
     """A warm start has seen every row, early stopping finds its own length, and images are slow."""
     is_open = is_auto(model.max_epochs) and not model.early_stopping
     is_new = not model.__sklearn_is_fitted__() and architecture.backbone is None
-    return is_open and is_new and _count_held_out(rows) >= _MIN_HELD_OUT
+    if not (is_open and is_new and _count_held_out(rows) >= _MIN_HELD_OUT):
+        return False
+    try:
+        return rows.units is None or len(split_for_trial(rows, seed)[1]) >= _MIN_HELD_OUT / 2
+    except ValueError:  # each group has a class that no other has
+        return False
 
 
 def run_trial(
@@ -93,7 +100,9 @@ def trial_settings(settings: Settings, rows: Rows) -> Settings:
 
 
 def split_for_trial(rows: Rows, seed: int) -> tuple[Rows, Rows]:
-    kept, held_out = hold_out(rows.positions, rows.codes, _count_held_out(rows) / len(rows), seed)
+    kept, held_out = hold_out(
+        rows.positions, rows.codes, _count_held_out(rows) / len(rows), seed, rows.units
+    )
     return replace(rows, positions=kept), replace(rows, positions=held_out)
 
 

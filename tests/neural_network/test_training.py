@@ -402,8 +402,9 @@ def test_a_warm_start_never_validates_on_rows_that_it_trained_on(small):
     model = small(early_stopping=True, **options).fit(X, y).set_params(random_state=1).fit(X, y)
     assert model.score(X, y) > 0.8
     assert max(column(model, "valid_autkc")) < 0.4
-    with pytest.warns(UserWarning, match="validate on training data"):
+    with pytest.raises(ValueError, match="validate on training data"):
         small(**options).fit(X, y).set_params(early_stopping=True).fit(X, y)
+    small(**options).fit(X[:100], y[:100]).set_params(early_stopping=True).fit(X[100:], y[100:])
 
 
 def test_validation_can_watch_the_whole_area(small, blobs):
