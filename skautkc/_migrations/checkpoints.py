@@ -75,7 +75,8 @@ def find_old_checkpoint(
         with warnings.catch_warnings(action="ignore"):
             stored = find(model, rows, valid, held_out, seed, folder, read)
         if stored is not None:
-            stored.get("choices", {})["held_out"] = held_out
+            flips = isinstance(model.augment, str) and model.augment == "shift"  # as it then did
+            stored.get("choices", {}).update(held_out=held_out, augment=flips or None)
             return stored
     return None
 

@@ -56,8 +56,8 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versio
         Threads that decode images while the network runs. None is one, and -1 is one per core.
     random_state : int, RandomState or None, default=None
         Seeds the weights when ``pretrained=False``.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : bool or "auto", default="auto"
+        Show a progress bar. "auto" does so in a terminal or a notebook, after ten seconds.
 
     Attributes
     ----------
@@ -91,7 +91,7 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versio
         precision: str = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         self.backbone = backbone
         self.image_size = image_size

@@ -128,6 +128,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         checkpoint: "Checkpoint | None",
     ) -> None:
         """Hold rows out, encode them, settle each "auto", and train."""
+        from skautkc._vision.augmentation import make_augment
         from skautkc.neural_network._settings import resolve_settings, warn_if_all_warmup
         from skautkc.neural_network._trial import needs_trial, run_trial, with_findings
 
@@ -150,6 +151,8 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
                 begun["architecture"],
             )
             settings = resolve_settings(self, architecture, begun["settings"], seed, has_begun=True)
+            if begun["augment"] is not None:
+                settings = replace(settings, augment=make_augment(begun["augment"]))
         if len(held_out):
             valid = rows.held_out(held_out)
         elif valid is not None:
@@ -221,6 +224,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         optimizer = optimizer_class(self.optimizer).__name__
         if before.optimizer != optimizer:
             before = replace(before, optimizer=optimizer, moments={}, scaler=None, automatic={})
+        before = before.after_counting(codes if weights is None else codes[weights > 0])
         self._remember(X)
         self._stream, weights = before.take(np.ones(len(codes)) if weights is None else weights)
         rows = Rows(X, np.flatnonzero(weights), codes, None if (weights == 1).all() else weights)
@@ -480,29 +484,27 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
                 moments = {"state": to_tensors(stream.moments)}
                 start = replace(start, optimizer=moments, scaler=stream.scaler)
         rows, valid = rows.opened(architecture, settings, valid, reused=stream is None)
-        module = self._starting_module(architecture, settings, rows)
+        module = self._starting_module(architecture, settings, rows, is_new=start is None)
         callbacks = adapt_callbacks(self, settings, module, has_validation=valid is not None)
         end, net = train(module, architecture, settings, rows, valid, start, callbacks, checkpoint)
         self._adopt(Network(architecture, net.module_.eval(), net), settings, end)
         return end
 
     def _starting_module(
-        self, architecture: Architecture, settings: "Settings", rows: "Rows"
+        self, architecture: Architecture, settings: "Settings", rows: "Rows", *, is_new: bool = True
     ) -> "nn.Module":
         """Always a new module, so that a failed fit leaves the old one untouched."""
         from skautkc._devices import seeded_global_generator
         from skautkc.neural_network._modules import build_module, check_module
 
         def make() -> "nn.Module":
-            is_fitted = self.__sklearn_is_fitted__()  # then the run loads its weights
-            return (
-                build_module(architecture) if is_fitted else self._first_module(architecture, rows)
-            )
+            # Otherwise the run loads its weights.
+            return self._first_module(architecture, rows) if is_new else build_module(architecture)
 
         if not settings.uses_global_generator:
             return make()
         with seeded_global_generator(settings.seed, settings.device):
-            return check_module(make(), rows, architecture.n_classes, settings.device)
+            return check_module(make(), rows, architecture.n_classes, settings.device, is_new)
 
     def _adopt(self, network: Network, settings: "Settings", end: "RunState") -> None:
         from skautkc.neural_network._trainer import best_epoch

@@ -58,7 +58,7 @@ class Checkpoint:
     _findings: Values | None = None
     state: RunState | None = None
     choices: dict[str, Any] | None = None
-    """If the fit has begun: its "encoder", "architecture", "settings" and "held_out" rows."""
+    """If the fit has begun: its "encoder", "architecture", "settings", "augment" and "held_out"."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Checkpoint:
         self._trial_path = (
             folder / "shared" / f"trial-{name({*_AFTER_WARMUP, 'cross_entropy_epochs'})}"
         )
-        self._warmup_path = None
+        self._warmup_path, self._augment = None, None if callable(model.augment) else model.augment
         stored = _read(self._path)
         if stored is None and rows.groups is None:
             stored = find_old_checkpoint(model, rows, valid, seed, folder, _read)
@@ -120,6 +120,7 @@ class Checkpoint:
             "embeds": encoder is not None and encoder.sentence_model is not None,
             "architecture": replace(architecture, module=None, module_params={}).to_state(),
             "settings": settings.values(),
+            "augment": self._augment if self.choices is None else self.choices["augment"],
             "held_out": held_out,
         }
 

@@ -35,7 +35,8 @@ def suggest_network(
         excess = min(4.0, max(0.0, math.log2(_AMPLE_ROWS / n_rows))) if hidden is None else 0.0
         dropout = round(0.1 + 0.06 * excess, 2)
     if hidden is None:
-        hidden = layers if n_columns * layers[0] <= _MAX_FIRST_LAYER_WEIGHTS else ()
+        is_too_large = n_columns * layers[0] > _MAX_FIRST_LAYER_WEIGHTS
+        hidden = () if is_too_large and columns.n_classes < layers[0] else layers
     # A row can spare some of its values in so far as it has many.
     input_dropout = 0.4 * min(1.0, columns.entries_per_row / _MANY_ENTRIES)
     if hidden and n_numbers >= MANY_NUMBERS:

@@ -45,10 +45,11 @@ class AUTKCImageClassifier(NeuralClassifier):
         least 96 and at most the size that the backbone was trained at. A transformer gets that
         size, and needs a multiple of its patch size. DINOv2 gets the images' own size, rounded
         up to whole patches of 14 pixels, from 140 to its own 518.
-    augment : bool, "flip" or callable, default=True
-        While training, True flips images left to right and shifts them by up to an eighth;
-        "flip" only flips. A callable, such as a torchvision v2 transform, maps uint8 tensors of
-        shape (N, 3, H, W) to the same. It runs on the device, on each eighth of a batch.
+    augment : bool, "shift", "flip" or callable, default="shift"
+        While training, "shift" moves images by up to an eighth. "flip" mirrors half of them, which
+        suits photographs but not text or symbols, and True does both.
+        A callable, such as a torchvision v2 transform, maps uint8 tensors of shape
+        (N, 3, H, W) to the same. It runs on the device, on each eighth of a batch.
     freeze_backbone : bool, default=False
         Train only the head. Without augmentation, `BackboneFeatures` does that much faster.
     head_scale : float or "auto", default="auto"
@@ -86,7 +87,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         *,
         pretrained: bool | str | Path = True,
         image_size: int | str = "auto",
-        augment: bool | str | Callable | None = True,
+        augment: bool | str | Callable | None = "shift",
         freeze_backbone: bool = False,
         head_scale: float | str = "auto",
         n_jobs: int | None = None,
@@ -117,7 +118,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         checkpoint_dir: str | Path | None = None,
         checkpoint_tag: str | None = None,
         random_state: RandomState = None,
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         self.backbone = backbone
         self.pretrained = pretrained

@@ -20,7 +20,6 @@ from skautkc._columns.scaling import SOFT_CLIP
 from skautkc._devices import fit_to_device, plain_torch_modes, seeded_global_generator
 from skautkc._tensors import load_weights, to_tensors
 from skautkc._vision import backbones
-from skautkc._warn import warn_user
 from skautkc.neural_network._architecture import (
     HARD_CLIP,
     MANY_NUMBERS,
@@ -145,7 +144,9 @@ def _users_module(architecture: Architecture, n_features: int) -> nn.Module:
     return copy.deepcopy(built)  # a function may hand out the same layers every time
 
 
-def check_module(module: nn.Module, rows: Rows, n_classes: int, device: torch.device) -> nn.Module:
+def check_module(
+    module: nn.Module, rows: Rows, n_classes: int, device: torch.device, is_new: bool
+) -> nn.Module:
     """Try a user's module on two rows, which also gives lazy layers their shapes."""
     fit_to_device(module, device).to(device)
     [inputs] = rows.read(rows.positions[[0, -1]], [2])
@@ -165,8 +166,8 @@ def check_module(module: nn.Module, rows: Rows, n_classes: int, device: torch.de
             f"The module must return raw scores of shape (n_rows, {n_classes}), a column for each "
             f"class, but 2 rows gave {found}."
         )
-    if (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-5).all():
-        warn_user(
+    if is_new and (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-5).all():
+        raise ValueError(
             "The module returns probabilities, but the losses need raw scores. Remove its final "
             "softmax."
         )

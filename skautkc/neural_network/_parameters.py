@@ -86,8 +86,8 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
     random_state : int, RandomState or None, default=None
         On a CPU, the same seed and number of threads give the same model. With `checkpoint_dir`,
         None is 0.
-    verbose : bool, default=False
-        Show a progress bar."""
+    verbose : bool or "auto", default="auto"
+        Show a progress bar. "auto" does so in a terminal or a notebook, after ten seconds."""
 
 _ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
     module_ : torch.nn.Module

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from skautkc.neural_network._settings import Values
 
 Columns = Sequence[str | int] | str | None
+_MAX_WEIGHTS = 500_000_000
 
 
 @with_shared_docs
@@ -144,7 +146,7 @@ class AUTKCClassifier(NeuralClassifier):
         checkpoint_dir: str | Path | None = None,
         checkpoint_tag: str | None = None,
         random_state: RandomState = None,
-        verbose: bool = False,
+        verbose: bool | str = "auto",
         categorical_features: Columns = "auto",
         text_features: Columns = "auto",
         text_encoder: str | Path | None = None,
@@ -290,7 +292,7 @@ class AUTKCClassifier(NeuralClassifier):
         architecture = with_chosen_columns(architecture, rows)
         if self.module is None:
             architecture = _defaults.suggest_network(n_planned, architecture, self._chosen_layers())
-        architecture = self._with_users_layers(architecture)
+        architecture = _within_limit(self._with_users_layers(architecture))
         # A linear model must stay linear in all but its outliers, while an MLP gains from more.
         if architecture.clip == "none" or not architecture.hidden_layer_sizes:
             return architecture
@@ -396,6 +398,19 @@ class AUTKCClassifier(NeuralClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def _within_limit(architecture: Architecture) -> Architecture:
+    if architecture.is_ours:
+        n_columns = architecture.dense_width + len(architecture.sparse_columns)
+        widths = [n_columns, *(architecture.hidden_layer_sizes or ()), architecture.n_classes]
+        if (n_weights := sum(a * b for a, b in pairwise(widths))) > _MAX_WEIGHTS:
+            raise ValueError(
+                f"{n_columns:,} columns and {widths[-1]:,} classes would need {n_weights:,} weights, "
+                f"and the limit is {_MAX_WEIGHTS:,}. Put a narrow layer between them, as with "
+                "hidden_layer_sizes=(128,)."
+            )
+    return architecture
 
 
 def _without_copies(rows: "Rows") -> np.ndarray:

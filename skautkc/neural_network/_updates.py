@@ -11,6 +11,7 @@ from skautkc.neural_network._architecture import Architecture
 from skautkc.neural_network._network import Network
 
 _YOUTH, _REFRESHED_AGE, _SETTLED_AGE = 1000, 20_000, 200_000
+_HARMLESS_ROWS = 5
 _CANNOT_WIDEN = (
     "Your module cannot be widened. add_classes needs a class or a function that takes n_classes "
     "and gives each class its own slice of the last layer. Otherwise, fit a new model."
@@ -32,6 +33,10 @@ class Stream:
     n_rows: int = 0
     age: int = 0
     """The rows that the automatic rate has fallen for."""
+    is_added: np.ndarray | None = None
+    """For each class, whether `add_classes` brought it."""
+    rows_since_added: tuple[int, int] = (0, 0)
+    """Of the other classes, and of those."""
 
     @classmethod
     def after_fit(cls) -> Self:
@@ -45,6 +50,21 @@ class Stream:
         """
         settling = 1 + min(self.age, _SETTLED_AGE) / _YOUTH
         return float(f"{lr * math.sqrt(min(1, batch_share) / settling):.2g}")
+
+    def after_counting(self, codes: np.ndarray) -> Self:
+        """Refuse rows that would teach the added classes at the cost of all the others."""
+        if self.is_added is None:
+            return self
+        n_new = int(self.is_added[codes].sum())
+        n_old, n_new = np.add(self.rows_since_added, (len(codes) - n_new, n_new)).tolist()
+        old_for_each_new = min(1.0, (~self.is_added).sum() / self.is_added.sum()) / 2
+        if n_old < old_for_each_new * (n_new - _HARMLESS_ROWS):
+            raise ValueError(
+                f"Since add_classes, that would make {n_new} rows of the new classes and {n_old} "
+                "of the old, which the model would then forget. Mix in at least as many rows of "
+                "the old classes, such as a sample of the training rows."
+            )
+        return replace(self, rows_since_added=(n_old, n_new))
 
     def take(self, weights: np.ndarray) -> tuple[Self, np.ndarray]:
         """Count these rows in, and make their weights relative to all rows so far.
@@ -109,7 +129,10 @@ def with_classes(
     trained = [tuple(parameter.shape) for parameter in blank.parameters()]
     stream = stream.with_moments(lambda at, moment: _spread(moment, trained[at], places))
     # The rate must be high enough again to learn a class.
-    return wider, replace(stream, age=min(stream.age, _REFRESHED_AGE))
+    age, is_added = min(stream.age, _REFRESHED_AGE), ~np.isin(np.arange(n_classes), places)
+    if stream.is_added is not None and not stream.rows_since_added[0]:
+        is_added[places] = stream.is_added  # several calls in a row are like one
+    return wider, replace(stream, age=age, is_added=is_added, rows_since_added=(0, 0))
 
 
 def _spread(old: np.ndarray, shape: tuple[int, ...], places: np.ndarray) -> np.ndarray:

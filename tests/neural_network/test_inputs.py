@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -236,3 +237,15 @@ def test_many_numbers_are_dropped_less_where_rows_are_ample(n_rows, expected):
     X = np.random.default_rng(0).standard_normal((n_rows, 128), dtype=np.float32)
     model = AUTKCClassifier(hidden_layer_sizes=(4,), max_epochs=1, batch_size=4096)
     assert model.fit(X, X[:, :3].argmax(axis=1)).input_dropout_ == expected
+
+
+def test_a_network_beyond_the_limit_is_refused_and_auto_counts_the_classes():
+    X, y = sparse.eye_array(300_000, format="csr"), np.arange(300_000) % 5000
+    with pytest.raises(ValueError, match="1,500,000,000 weights, and the limit is 500,000,000"):
+        AUTKCClassifier(hidden_layer_sizes=(), max_epochs=1).fit(X, y)
+    with (
+        mock.patch.object(AUTKCClassifier, "_train", side_effect=EOFError) as train,
+        pytest.raises(EOFError),
+    ):
+        AUTKCClassifier(max_epochs=1).fit(X, y)
+    assert train.call_args.args[0].hidden_layer_sizes != ()

@@ -375,10 +375,9 @@ def test_bad_calls_are_named(small, blobs):
             call()
 
 
-def test_a_module_that_returns_probabilities_warns(own, blobs):
-    with pytest.warns(UserWarning, match="final softmax") as caught:
+def test_a_module_that_returns_probabilities_is_refused(own, blobs):
+    with pytest.raises(ValueError, match="final softmax"):
         own(module=nn.Sequential(nn.Linear(8, 6), nn.Softmax(1))).fit(*blobs)
-    assert caught[0].filename == __file__
 
 
 def test_a_function_that_reuses_its_layers_leaks_nothing(own, blobs):

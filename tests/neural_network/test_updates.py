@@ -12,7 +12,7 @@ from torch import nn
 
 from skautkc import AUTKCClassifier, AUTKCImageClassifier, make_autkc_scorer
 from skautkc._columns import Encoder
-from skautkc.persistence import load_model
+from skautkc.persistence import load_model, save_model
 from tests.networks import UsersNet, tiny_backbone
 from tests.stored import samples
 from tests.tickets import tickets
@@ -156,3 +156,25 @@ def test_updates_from_several_threads_are_all_kept(model):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(update, range(10, 18)))
     assert (len(model.classes_), len(model.history_)) == (8 + 8, 15 + 8)
+
+
+@pytest.mark.parametrize("rows_per_call", [1, 200])
+def test_rows_of_only_the_new_classes_are_refused_before_the_old_fade(model, rows_per_call):
+    is_old = np.isin(Y_NEW, model.classes_)
+    before = model.score(X_NEW[is_old], Y_NEW[is_old])
+    model.add_classes([0]).add_classes([5])
+
+    def teach():
+        for rows in chunks(rows_per_call):
+            model.partial_fit(X[~IS_OLD][rows], Y[~IS_OLD][rows])
+
+    with pytest.raises(ValueError, match="rows of the old classes"):
+        teach()
+    assert model.score(X_NEW[is_old], Y_NEW[is_old]) > before - 0.03
+
+
+def test_a_very_long_stream_is_saved(model, tmp_path):
+    model.history_ += [model.history_[-1] | {"epoch": n} for n in range(16, 20_000)]
+    save_model(model, tmp_path / "model")
+    assert int.from_bytes((tmp_path / "model").read_bytes()[:8], "little") < 20_000  # its header
+    assert load_model(tmp_path / "model").history_ == model.history_

@@ -147,3 +147,13 @@ def test_channels_last_weights_resume_exactly(small, pictures, tmp_path, optimiz
     ):
         model.fit(*pictures)
     np.testing.assert_array_equal(model.fit(*pictures).decision_function(images), expected)
+
+
+def test_mirror_images_are_told_apart_by_default():
+    y = np.arange(64) % 2
+    b = np.zeros((16, 16, 3), np.uint8)
+    b[2:14, 4:6] = b[8:14, 6:12] = 255
+    images = np.stack([b, b[:, ::-1]])[y]
+    backbone = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 16), torch.nn.ReLU())
+    model = AUTKCImageClassifier(backbone, image_size=16, max_epochs=10, random_state=0)
+    assert model.fit(images, y).predict_proba(images[:2]).diagonal().min() > 0.7
