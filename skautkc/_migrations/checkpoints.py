@@ -118,10 +118,10 @@ def _find_format_2(
         without = {*_AFTER_WARMUP, "cross_entropy_epochs"}
         length = read(folder / f"shared/length-{name(without)}.checkpoint")
         return length and {"findings": {"max_epochs": length["max_epochs"]}}
-    users = {"module": params.get("module"), "module_params": {}}
+    users: State = {"module": params.get("module"), "module_params": {}}
     stored["choices"]["network"] |= users
     embeds = encoder is not None and encoder.sentence_model is not None
-    encoder_state = encoder and replace(encoder, sentence_model=None).to_state()
+    encoder_state = replace(encoder, sentence_model=None).to_state() if encoder else None
     choices = stored["choices"]
     return _upgraded(
         stored, choices["network"], choices["settings"], encoder_state, embeds, is_shared
@@ -134,7 +134,9 @@ def _encoder_of_format_2(X: RawRows, params: State, positions: np.ndarray) -> En
         every = range(X.n_columns)
         if X.is_numeric_matrix or all(X.column(at).dtype.kind in "fiub" for at in every):
             return Encoder(X.n_columns, X.names, X.is_sparse)
-    return fit_encoder_of_format_2(X, ColumnOptions(*kinds, params["text_encoder"]), positions)[0]
+    return fit_encoder_of_format_2(
+        X, ColumnOptions(kinds[0], kinds[1], params["text_encoder"]), positions
+    )[0]
 
 
 def _features(table: Table) -> object:
@@ -232,11 +234,13 @@ def _find_format_1(
         data = _contents(_matrix if is_of_rows else _pixels, rows, valid, held_out)
         if is_of_rows:
             network = _network_of_rows(
-                params, _matrix(rows.inputs), previous and previous.to_state()
+                params, _matrix(rows.inputs), previous.to_state() if previous else None
             )
             suggested = _suggest_for_rows(n_rows, network, params["optimizer"])
         else:
-            network = _network_of_images(params, rows.inputs, previous and previous.backbone)
+            network = _network_of_images(
+                params, rows.inputs, previous.to_state()["backbone"] if previous else None
+            )
             suggested = _suggest_for_images(n_rows, params)
         network |= {"n_classes": len(model.classes_), "seed": previous.seed if previous else seed}
         settings = _settings_of_format_1(params, suggested, is_warm=previous is not None)

@@ -47,7 +47,12 @@ def upgrade_network(state: State) -> State:
     )
     if attributes["_stream"] is not None:
         attributes["_stream"] = _upgrade_stream(params, attributes, old)
-    added = {"_encoder": None, "cross_entropy_weight_": 0.0, "temperature_": 1.0, "_revision": 0}
+    added: State = {
+        "_encoder": None,
+        "cross_entropy_weight_": 0.0,
+        "temperature_": 1.0,
+        "_revision": 0,
+    }
     added["_history"] = pack_records(attributes.pop("history_"))
     added |= {"head_scale_": 1.0} if is_of_images else {}
     return state | {"params": params, "attributes": added | attributes}

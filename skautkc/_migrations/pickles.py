@@ -34,10 +34,10 @@ class Shrink(nn.Module):
 
 class _Net(_trainer.Net):
     def __setstate__(self, state: State) -> None:
-        plan = vars(state.pop("plan"))
+        plan: State = dict.fromkeys(one.name for one in fields(Settings)) | vars(state.pop("plan"))
         plan |= {"max_epochs": plan["n_epochs"], "cross_entropy_epochs": plan["n_warmup_epochs"]}
-        state["settings"] = Settings(**{one.name: plan.get(one.name) for one in fields(Settings)})
-        self.__class__ = _trainer.Net  # type: ignore[assignment]
+        state["settings"] = Settings(**{one.name: plan[one.name] for one in fields(Settings)})
+        self.__class__ = _trainer.Net
         self.__setstate__({"best_weights_": None} | state)
 
 

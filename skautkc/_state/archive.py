@@ -16,6 +16,7 @@ import safetensors
 import safetensors.numpy
 from scipy import sparse
 
+from skautkc._codebook import Codebook
 from skautkc._state.estimator import FORMAT_VERSION, check_format_version
 
 Record = dict[str, float | str | None]
@@ -104,6 +105,8 @@ def _encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, dict):
         pairs = [(k, _encode(v, f"{where}.{k}", arrays)) for k, v in value.items()]
         return {"dict": [[_encode(k, where, arrays), v] for k, v in pairs]}
+    if isinstance(value, Codebook):
+        return {"codebook": _encode(value.to_state(), where, arrays)}
     if isinstance(value, Path):
         return {"path": str(value)}
     if sparse.issparse(value) and value.format == "csr":
@@ -137,6 +140,8 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
             return tuple(content)
         case "dict":
             return dict(content)
+        case "codebook":
+            return Codebook.from_state(content)
         case "path":
             return Path(content)
         case "csr":

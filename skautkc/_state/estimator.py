@@ -95,7 +95,7 @@ class VersionedState(BaseEstimator):
             warn_user(
                 f"device={vars(self)['device']!r} is not available here, so the model uses 'auto'."
             )
-            vars(self)["device"] = "auto"
+            self.__dict__["device"] = "auto"
 
 
 def _is_available(device: object) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from skautkc._codebook import Codebook
 from skautkc._validation import as_array
 
 _BLOCK_BYTES = 2**24
@@ -60,6 +61,8 @@ def _contents(value: Any) -> list[Any] | None:
         return sorted(items, key=lambda item: repr(item[0])) if type(value) is dict else items
     if sparse.issparse(value):
         return [value.shape, value.indptr, value.indices, value.data]
+    if isinstance(value, Codebook):
+        return [value.to_state()]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):

@@ -173,8 +173,8 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versio
             problem = "The stored weights do not fit the module: pass the one that was trained."
             # Under the first seed, so that what a module drew and kept outside its weights returns.
             with plain_torch_modes(), seeded_global_generator(seed, torch.device("cpu")):
-                module = backbones.build_encoder(cast(Description, description)).freeze()
-                module = load_weights(module, to_tensors(weights), problem).eval()
+                blank = backbones.build_encoder(cast(Description, description)).freeze()
+                module = load_weights(blank, to_tensors(weights), problem).eval()
             attributes |= {"module_": module, "_architecture": description, "_seed": seed}
         return attributes
 

@@ -126,7 +126,7 @@ class Architecture:
         """The buffers of the layers that bring the columns into shape, by their stored names."""
         if self.takes_raw_rows or self.backbone is not None:
             return {}
-        weights = {
+        weights: dict[str, np.ndarray] = {
             "standardize.mean": self.center.astype(np.float64),
             "standardize.scale": self.scale.astype(np.float64),
             "standardize.sparse_scale": self.sparse_scale.astype(np.float32),

@@ -18,6 +18,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skautkc._calibration import score_gaps, temperature_of_gaps
+from skautkc._codebook import check_codebook
 from skautkc._columns import Encoder, RawRows, Table
 from skautkc._held_out import check_groups, find_units, has_seen, hold_out, sketch_rows
 from skautkc._migrations.networks import upgrade_network
@@ -57,7 +58,13 @@ _TYPICAL_STREAM_ROWS = 50_000
 _STREAM_WARMUP_CALLS = 10
 _STEADY_BATCH_SIZE = 32
 _FEWEST_TO_CALIBRATE = 50
-_BLANK_EPOCH = {"epoch": 0, "phase": "", "train_loss": 0.0, "lr": 0.0, "valid_autkc": None}
+_BLANK_EPOCH: "HistoryRow" = {
+    "epoch": 0,
+    "phase": "",
+    "train_loss": 0.0,
+    "lr": 0.0,
+    "valid_autkc": None,
+}
 
 
 class NeuralClassifier(ClassifierMixin, TrainingParameters):
@@ -145,18 +152,15 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
                 architecture, suggested = with_findings(self, architecture, suggested, findings)
             settings = resolve_settings(self, architecture, suggested, seed)
         else:
-            self._use_encoder(begun["encoder"])
-            rows, architecture = (
-                replace(rows, inputs=self._read(rows.inputs)),
-                begun["architecture"],
-            )
+            architecture = begun["architecture"]
+            rows = self._encode_as_begun(rows, begun["encoder"], architecture)
             settings = resolve_settings(self, architecture, begun["settings"], seed, has_begun=True)
             if begun["augment"] is not None:
                 settings = replace(settings, augment=make_augment(begun["augment"]))
         if len(held_out):
             valid = rows.held_out(held_out)
         elif valid is not None:
-            valid = replace(valid, inputs=self._read(valid.inputs))
+            valid = replace(valid, inputs=self._read(valid.inputs, architecture))
         if checkpoint is not None:
             checkpoint.begin(self._encoder, architecture, settings, held_out)
         warn_if_all_warmup(settings)
@@ -196,7 +200,8 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         X : array-like
         y : array-like of shape (n_samples,)
         classes : array-like, default=None
-            The labels to expect. The first call needs it, and `add_classes` adds more later.
+            The labels to expect. The first call needs it, unless there is a `codebook`, and
+            `add_classes` adds more later.
         sample_weight : array-like of shape (n_samples,), default=None
 
         Returns
@@ -217,8 +222,16 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
         self._refuse_whole_set_settings()
         X, is_first = self._check(X), not self.__sklearn_is_fitted__()
+        labels = check_labels(y, len(X), "y")
+        if check_codebook(self.codebook) is not None and (is_first or classes is not None):
+            listed = (
+                labels
+                if classes is None
+                else check_labels(classes, len(as_array(classes)), "classes")
+            )
+            classes = self._classes_of(listed)[0]
         self.classes_ = partial_fit_classes(classes, None if is_first else self.classes_)
-        codes = encode_known_labels(check_labels(y, len(X), "y"), self.classes_)
+        codes = encode_known_labels(labels, self.classes_)
         weights = training_weights(codes, self.classes_, sample_weight, self.class_weight)
         before = Stream() if is_first else self._stream or Stream.after_fit()
         optimizer = optimizer_class(self.optimizer).__name__
@@ -274,6 +287,8 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         check_is_fitted(self)
         with self._training() as draft:
             old, draft.classes_ = draft.classes_, with_added_classes(draft.classes_, labels)
+            if draft.codebook is not None:
+                draft.codebook._positions(draft.classes_, "labels")  # refuses one that it lacks
             if len(draft.classes_) > len(old):
                 stream, places = (
                     draft._stream or Stream.after_fit(),
@@ -348,7 +363,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """Convert each block's scores, so that only the result is ever held whole."""
         if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow beside one row
             check_is_fitted(self)
-        inputs, done, result = self._read(X), 0, np.empty(0)
+        inputs, done, result = self._read(X, self._network.architecture), 0, np.empty(0)
         for scores in self._raw_scores(inputs):
             # -inf is a way to rule a class out, so only each row's maximum must be finite.
             if not (is_finite := np.isfinite(scores.max(1))).all():
@@ -406,17 +421,26 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         from skautkc.neural_network._batches import Rows
 
         X = self._check(X)
-        labels = check_labels(y, len(X), "y")
+        n_rows = len(as_array(y)) if isinstance(X, Table) else len(X)  # descriptions may follow
+        labels = check_labels(y, n_rows, "y")
         if self.__sklearn_is_fitted__():
             codes = encode_known_labels(labels, self.classes_)
         else:
-            self.classes_, codes = encode_labels(labels)
+            self.classes_, codes = self._classes_of(labels)
         weights = training_weights(codes, self.classes_, sample_weight, self.class_weight)
         positions = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
         groups = check_groups(groups, len(codes))
-        units = find_units(X, codes, groups) if self._minds_copies(X) else None
+        own = X.take(slice(n_rows)) if isinstance(X, Table) else X
+        units = find_units(own, codes, groups) if self._minds_copies(X) else None
         own_weights = check_sample_weight(sample_weight, len(codes))
         return Rows(X, positions, codes, weights, own_weights, groups, units)
+
+    def _classes_of(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The classes of a new model, and each row's position among them."""
+        if (codebook := check_codebook(self.codebook)) is None:
+            return encode_labels(labels)
+        classes = encode_labels(codebook._classes_for(labels).repeat(2))[0]
+        return classes, find_columns(labels, classes)
 
     def _validation_rows(self, X_val: object, y_val: ArrayLike | None) -> "Rows | None":
         from skautkc.neural_network._batches import Rows
@@ -522,7 +546,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     def _show(self, settings: "Settings") -> None:
         """Set the attributes that say what each "auto" came to."""
         values = settings.attributes() | self._describe(self._network.architecture)
-        vars(self).update({f"{name}_": value for name, value in values.items()})
+        self.__dict__.update({f"{name}_": value for name, value in values.items()})
 
     def _use_encoder(self, encoder: Encoder | None) -> None:
         self._encoder = encoder
@@ -571,7 +595,13 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """Learn how to read the input from these rows, and read all of it."""
         return rows
 
-    def _read(self, X: object) -> Features:
+    def _encode_as_begun(
+        self, rows: "Rows", encoder: Encoder | None, architecture: Architecture
+    ) -> "Rows":
+        """Read all of the input as a checkpoint has learnt to."""
+        return rows
+
+    def _read(self, X: object, architecture: Architecture) -> Features:
         """The network's input, as training learnt to read it."""
         return self._check(X)
 

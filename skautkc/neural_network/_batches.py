@@ -48,8 +48,6 @@ Batch: TypeAlias = Tensor | MixedRows
 class Source(Protocol):
     """The inputs of a network, on its device."""
 
-    X: Features
-
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Batch]:
         """Yield the given rows, in consecutive batches of the given sizes."""
 
@@ -58,7 +56,7 @@ class Source(Protocol):
 class Rows(Dataset):
     """Some rows of X, picked by position, so that holding some out copies no features."""
 
-    inputs: Features
+    inputs: Matrix
     """All of X: as the user gave it at first, and encoded later."""
     positions: np.ndarray
     codes: np.ndarray
@@ -71,6 +69,8 @@ class Rows(Dataset):
     """The user's, as numbers."""
     units: np.ndarray | None = None
     """Equal for rows that are held out together: copies, and the members of a group."""
+    n_descriptions: int = 0
+    """The last rows of the inputs are a codebook's descriptions. They are never held out."""
     source: Source | None = None
 
     def take(self, positions: np.ndarray) -> Self:
@@ -86,7 +86,31 @@ class Rows(Dataset):
     def n_distinct(self) -> int:
         """How many rows X has, if each of its copies counts once."""
         has_copies = self.units is not None and self.groups is None
-        return len(np.unique(self.units)) if has_copies else len(self.codes)  # type: ignore[arg-type]
+        n_rows = len(np.unique(self.units)) if has_copies else len(self.codes)  # type: ignore[arg-type]
+        return n_rows - self.n_descriptions
+
+    @property
+    def real_positions(self) -> np.ndarray:
+        """Without the descriptions."""
+        return self.positions[self.positions < len(self.codes) - self.n_descriptions]
+
+    def with_descriptions(self, inputs: Features, codes: np.ndarray) -> Self:
+        """`inputs` ends in rows of these classes. One whose class is -1 is left out."""
+        n_rows, ones = len(self.codes), np.ones(len(codes))
+        return replace(
+            self,
+            inputs=inputs,
+            positions=np.append(self.positions, n_rows + np.flatnonzero(codes >= 0)),
+            codes=np.append(self.codes, codes),
+            weights=None if self.weights is None else np.append(self.weights, ones),
+            sample_weight=None
+            if self.sample_weight is None
+            else np.append(self.sample_weight, ones),
+            units=None
+            if self.units is None
+            else np.append(self.units, n_rows + np.arange(len(codes))),
+            n_descriptions=len(codes),
+        )
 
     def opened(
         self, architecture: Architecture, settings: "Settings", valid: Self | None, *, reused: bool
@@ -221,7 +245,7 @@ class MixedSource:
             yield from self._batches(rows[edges[0] : edges[-1]], np.diff(edges))
 
     def _batches(self, rows: np.ndarray, sizes: np.ndarray) -> Iterator[MixedRows]:
-        block = self.X[rows]
+        block: Matrix = self.X[rows]
         if sparse.issparse(block):
             block.eliminate_zeros()  # as in a dense matrix, so that dropout draws the same
         dense, terms = self.architecture.split(block)

@@ -96,7 +96,13 @@ class TrainingFold:
         defaults = {name: getattr(AUTKCClassifier(), name) for name in BATCHED_PARAMS}
         model = clone(classifier).set_params(**defaults)
         # A class's weight of 0 leaves its rows out.
-        names = ("categorical_features", "text_features", "text_encoder", "class_weight")
+        names = (
+            "categorical_features",
+            "text_features",
+            "text_encoder",
+            "class_weight",
+            "codebook",
+        )
         key, seed = (
             fingerprint(
                 [
@@ -152,7 +158,7 @@ class Group:
 
     def _draft(self, classifier: AUTKCClassifier) -> AUTKCClassifier:
         draft = self.model._snapshot()
-        vars(draft).update({name: getattr(classifier, name) for name in BATCHED_PARAMS})
+        draft.__dict__.update({name: getattr(classifier, name) for name in BATCHED_PARAMS})
         return draft
 
     def _train(

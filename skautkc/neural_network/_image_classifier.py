@@ -163,7 +163,7 @@ class AUTKCImageClassifier(NeuralClassifier):
         previous = self._network.architecture if self.__sklearn_is_fitted__() else None
         if previous is None:
             backbones.check_backbone(self.backbone, self.pretrained)
-        description = self._describe_backbone(rows.inputs, previous and previous.backbone)
+        description = self._describe_backbone(rows.inputs, previous.backbone if previous else None)
         # The network trains on the framing that it predicts on, so no border need be cut.
         description["framing"]["crop_pct"] = 1.0
         if not is_auto(self.head_scale):

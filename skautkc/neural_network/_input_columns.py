@@ -69,7 +69,7 @@ def with_waves(architecture: Architecture, training: "Rows") -> Architecture:
     column gets waves only at the widths at which narrower bins predict a left-out row's class
     better than wider ones.
     """
-    X, rows = training.inputs, training.positions[:: len(training) // _MAX_WAVE_ROWS + 1]
+    X, rows = training.inputs, training.real_positions[:: len(training) // _MAX_WAVE_ROWS + 1]
     n_numbers = X.n_numbers if isinstance(X, MixedMatrix) else len(architecture.dense_columns)
     if not 0 < n_numbers < MANY_NUMBERS:
         return architecture
@@ -92,18 +92,30 @@ def with_waves(architecture: Architecture, training: "Rows") -> Architecture:
     )
 
 
-def with_new_columns(architecture: Architecture, X: Features, rows: np.ndarray) -> Architecture:
+def with_new_columns(
+    architecture: Architecture, X: Features, rows: np.ndarray, places: np.ndarray
+) -> Architecture:
     """Take in the columns that were constant or empty so far, and are not in these rows.
 
-    New sparse columns come last, so that the old ones keep their weights' places.
+    `places` says where the old sparse columns of a mixed matrix have gone. The new sparse columns
+    of any other matrix come last.
     """
     scaling = Scaling(architecture.center, architecture.scale)
     architecture = replace(
         architecture, scale=scaling.revived(_numbers(X, architecture.dense_columns), rows).scale
     )
     n_known = len(architecture.dense_columns) + len(architecture.sparse_columns)
-    if architecture.is_mixed or n_known == X.shape[1]:
+    if n_known == X.shape[1]:
         return architecture
+    if isinstance(X, MixedMatrix):
+        sparse_scale = np.ones(X.sparse.shape[1], np.float32)
+        if architecture.standardize == "robust":
+            sparse_scale[:] = _Census.take(X.sparse, rows).scales(architecture.sparse_unit)
+        sparse_scale[places] = architecture.sparse_scale
+        every = np.arange(len(sparse_scale))
+        return replace(
+            architecture, n_features=X.shape[1], sparse_columns=every, sparse_scale=sparse_scale
+        )
     census = _Census.take(X, rows)
     known = np.concatenate([architecture.dense_columns, architecture.sparse_columns])
     added = np.setdiff1d(np.flatnonzero(census.count), known)
@@ -221,7 +233,7 @@ def _is_mostly_zeros(X: Matrix, rows: np.ndarray) -> bool:
 
 
 def _gains(values: np.ndarray, codes: np.ndarray, units: np.ndarray) -> list[tuple[float, float]]:
-    """The widths that clearly raise the log-likelihood of a left-out unit, and by how much a row."""
+    """The widths that clearly raise the log-likelihood of left-out units, and by how much a row."""
     if len(values) < 2:
         return []
     n_classes, n_bins, gains = codes.max() + 1, 1, []

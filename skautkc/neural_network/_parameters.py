@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from skautkc._codebook import Codebook
 from skautkc._state import VersionedState
 from skautkc.neural_network._architecture import Options
 
@@ -189,6 +190,7 @@ class TrainingParameters(VersionedState):
     random_state: RandomState
     verbose: bool | str
     augment: bool | str | Callable | None = None
+    codebook: Codebook | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters. With `deep`, also each entry of a dict, as in ``loss__temperature``."""

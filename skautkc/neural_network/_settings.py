@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import nn
 
 from skautkc._devices import resolve_device, resolve_precision
@@ -64,6 +65,8 @@ class Settings:
     """The one that a trial has found."""
 
     n_classes: int
+    ancestry: sparse.csr_array | None
+    """With a codebook: ones of shape (n_classes, n_codes) at each class's ancestors."""
     warmup_criterion: nn.Module
     criterion: nn.Module
     make_optimizer: partial[torch.optim.Optimizer]
@@ -150,6 +153,7 @@ def resolve_settings(
         eps=chosen.get("eps"),
         temperature=chosen.get("temperature"),
         n_classes=architecture.n_classes,
+        ancestry=None if model.codebook is None else model.codebook._ancestry(model.classes_),
         warmup_criterion=CrossEntropyLoss(label_smoothing=smoothing, reduction="none"),
         criterion=_make_criterion(model, k, smoothing, mixed_in, model.classes_),
         make_optimizer=optimizer_factory(

@@ -11,9 +11,10 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skautkc._codebook import Codebook
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
 from skautkc._held_out import find_units
-from skautkc._validation import check_count, check_flag, check_number, is_auto
+from skautkc._validation import check_count, check_flag, check_number, find_columns, is_auto
 from skautkc._warn import warn_user
 from skautkc.neural_network import _defaults
 from skautkc.neural_network._architecture import (
@@ -85,6 +86,10 @@ class AUTKCClassifier(NeuralClassifier):
     text_encoder : str or path, default=None
         The name or folder of a sentence-transformers model, whose embeddings are added to the
         n-grams of each text column. It needs the `text` extra, and is stored with the model.
+    codebook : Codebook, default=None
+        The official list of codes. `classes_` is then its leaves, and any inner code that `y` uses,
+        whether they have rows or not. A class shares weights with its ancestors, and its
+        descriptions are learnt as if they stood in the first text column.
 
     Attributes
     ----------
@@ -150,6 +155,7 @@ class AUTKCClassifier(NeuralClassifier):
         categorical_features: Columns = "auto",
         text_features: Columns = "auto",
         text_encoder: str | Path | None = None,
+        codebook: Codebook | None = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.dropout = dropout
@@ -188,6 +194,7 @@ class AUTKCClassifier(NeuralClassifier):
         self.categorical_features = categorical_features
         self.text_features = text_features
         self.text_encoder = text_encoder
+        self.codebook = codebook
 
     @property
     def column_kinds_(self) -> dict[str | int, str]:
@@ -215,35 +222,89 @@ class AUTKCClassifier(NeuralClassifier):
         return bool(self.early_stopping) or is_learnt or is_encoded
 
     def _encode(self, rows: "Rows") -> "Rows":
-        X = rows.inputs
+        X, (texts, codes) = rows.inputs, self._descriptions(rows)
         if self.__sklearn_is_fitted__():
-            return self._take_in(replace(rows, inputs=self._read(X)))
+            return self._take_in(rows, texts, codes)
+        table, is_mixed = X, False
         if isinstance(X, RawRows) and self._keeps_columns(X):
-            self._use_encoder(Encoder(X.n_columns, X.names, X.is_sparse))
+            self._use_encoder(encoder := Encoder(X.n_columns, X.names, X.is_sparse))
+            table = encoder.transform(X)
         elif isinstance(X, RawRows):
             options = ColumnOptions(
                 self.categorical_features, self.text_features, self.text_encoder
             )
-            encoder, X = Encoder.fit_transform(
-                X, options, _without_copies(rows), y=rows.codes, device=self._text_device()
+            encoder, table = Encoder.fit_transform(
+                X,
+                options,
+                _without_copies(rows),
+                y=rows.codes,
+                texts=texts,
+                device=self._text_device(),
             )
             self._use_encoder(encoder)
-        return replace(rows, inputs=self._read(X))
+            # Only a mixed matrix has room for the words and categories that come later.
+            may_wake = self._stream is not None and bool(encoder.unread_columns)
+            is_mixed = self.module is None and (bool(encoder.text_columns) or may_wake)
+        return _encoded(rows, table, codes, is_mixed or _has_several_parts(table))
 
-    def _read(self, X: object) -> Features:
+    def _encode_as_begun(
+        self, rows: "Rows", encoder: Encoder | None, architecture: Architecture
+    ) -> "Rows":
+        self._use_encoder(encoder)
+        texts, codes = self._descriptions(rows)
+        return _encoded(rows, self._table(rows.inputs, texts), codes, architecture.is_mixed)
+
+    def _take_in(self, rows: "Rows", texts: list[str], codes: np.ndarray) -> "Rows":
+        """Encode rows for a fitted model, which gains the columns that are new in them."""
+        old = self._network.architecture
+        places = np.arange(len(old.sparse_columns))
+        if old.is_ours and old.is_mixed and self._encoder is not None:
+            self._encoder, places = self._encoder.extended(rows.inputs, rows.positions, texts=texts)
+        rows = _encoded(rows, self._table(rows.inputs, texts), codes, old.is_mixed)
+        if not old.takes_raw_rows:
+            new = with_new_columns(old, rows.inputs, rows.positions, places)
+            self._network, stream = with_columns(
+                self._network, self._stream or Stream(), new, places
+            )
+            self._stream = self._stream and stream
+        return rows
+
+    def _descriptions(self, rows: "Rows") -> tuple[list[str], np.ndarray]:
+        """The codebook's texts to train on beside these rows, and their classes."""
+        if self.codebook is None:
+            return [], np.empty(0, np.int64)
+        if isinstance(rows.inputs, Table):  # an ensemble has encoded those of every code
+            labels = self.codebook.labels
+            return [], find_columns(labels, self.classes_)[
+                self.codebook._description_rows(labels)[1]
+            ]
+        texts, codes = self.codebook._description_rows(self.classes_)
+        if self._stream is None or not self.__sklearn_is_fitted__():
+            return texts, codes
+        # A stream keeps them in mind with a sample that is no larger than the call.
+        chosen = np.random.default_rng(self._stream.n_rows).permutation(len(texts))[: len(rows)]
+        return [texts[at] for at in chosen], codes[chosen]
+
+    def _read(self, X: object, architecture: Architecture) -> Features:
         memory = self._read_before or {}
-        if (features := memory.get(id(X))) is not None:
-            return features
-        if isinstance(X, Table):
-            features = _features_of(X)
-        elif self._encoder is None:
-            raise ValueError("This model is a member of an ensemble. Give X to the ensemble.")
-        else:
-            table = self._encoder.transform(check_rows(X), device=self._text_device())
-            features = _features_of(table)
+        if (features := memory.get(id(X))) is None:
+            features = _features_of(self._table(X), architecture.is_mixed)
         if id(X) in memory:
             memory[id(X)] = features
         return features
+
+    def _table(self, X: object, texts: Sequence[str] = ()) -> Table:
+        """The encoded rows, and after them the texts if a column is text."""
+        if isinstance(X, Table):
+            return X
+        if (encoder := self._encoder) is None:
+            raise ValueError("This model is a member of an ensemble. Give X to the ensemble.")
+        table = encoder.transform(check_rows(X), device=self._text_device())
+        if not (texts and encoder.text_columns):
+            return table
+        return Table.concatenate(
+            [table, encoder.transform_texts(texts, device=self._text_device())]
+        )
 
     def _keeps_columns(self, X: RawRows) -> bool:
         """A user's module is built for the columns of X, so none is recoded unless asked for."""
@@ -258,27 +319,16 @@ class AUTKCClassifier(NeuralClassifier):
     def _text_device(self) -> str | None:
         return None if is_auto(self.device) else str(self.device)
 
-    def _take_in(self, rows: "Rows") -> "Rows":
-        """Give a fitted model the columns that these rows are the first to use."""
-        old = self._network.architecture
-        if not old.takes_raw_rows:
-            new, places = (
-                with_new_columns(old, rows.inputs, rows.positions),
-                np.arange(len(old.sparse_columns)),
-            )
-            self._network, stream = with_columns(
-                self._network, self._stream or Stream(), new, places
-            )
-            self._stream = self._stream and stream
-        return rows
-
     def _choose_architecture(self, rows: "Rows", n_planned: int, seed: int) -> Architecture:
         from skautkc._devices import cpu_copy
 
         standardize, X = self._chosen_standardize(), rows.inputs
-        users = {"module": cpu_copy(self.module), "module_params": self._module_options()}
+        module, options = cpu_copy(self.module), self._module_options()
         if self.__sklearn_is_fitted__():
-            return self._with_users_layers(replace(self._kept_architecture(standardize), **users))
+            kept = replace(
+                self._kept_architecture(standardize), module=module, module_params=options
+            )
+            return self._with_users_layers(kept)
         if standardize is None:
             standardize = "robust" if self.module is None or not sparse.issparse(X) else False
         architecture = Architecture(
@@ -287,7 +337,8 @@ class AUTKCClassifier(NeuralClassifier):
             n_features=X.shape[1],
             standardize=standardize,
             takes_raw_rows=not (self.module is None or standardize or isinstance(X, MixedMatrix)),
-            **users,
+            module=module,
+            module_params=options,
         )
         architecture = with_chosen_columns(architecture, rows)
         if self.module is None:
@@ -384,7 +435,11 @@ class AUTKCClassifier(NeuralClassifier):
                 f"The columns {unread} are empty, constant or identifiers in the first call, so "
                 "the whole stream will ignore them. Drop them, or start with more typical rows."
             )
-        if n_rows < 10 and architecture.standardize in (True, "robust"):
+        if (
+            n_rows < 10
+            and architecture.dense_width
+            and architecture.standardize in (True, "robust")
+        ):
             warn_user(
                 f"The first call fixes the standardisation, and has only {n_rows} rows. Start "
                 "with more, or scale the features yourself and set standardize=False."
@@ -406,9 +461,9 @@ def _within_limit(architecture: Architecture) -> Architecture:
         widths = [n_columns, *(architecture.hidden_layer_sizes or ()), architecture.n_classes]
         if (n_weights := sum(a * b for a, b in pairwise(widths))) > _MAX_WEIGHTS:
             raise ValueError(
-                f"{n_columns:,} columns and {widths[-1]:,} classes would need {n_weights:,} weights, "
-                f"and the limit is {_MAX_WEIGHTS:,}. Put a narrow layer between them, as with "
-                "hidden_layer_sizes=(128,)."
+                f"{n_columns:,} columns and {widths[-1]:,} classes would need {n_weights:,} "
+                f"weights, and the limit is {_MAX_WEIGHTS:,}. Put a narrow layer between them, "
+                "as with hidden_layer_sizes=(128,)."
             )
     return architecture
 
@@ -421,15 +476,26 @@ def _without_copies(rows: "Rows") -> np.ndarray:
     return np.sort(rows.positions[np.unique(copies[rows.positions], return_index=True)[1]])
 
 
-def _features_of(table: Table) -> Features:
-    """A table that is nothing but numbers, or nothing but sparse, stays the matrix that it is."""
+def _encoded(rows: "Rows", table: Table, description_codes: np.ndarray, is_mixed: bool) -> "Rows":
+    features = _features_of(table, is_mixed)
+    if len(table) == len(rows.codes):
+        return replace(rows, inputs=features)
+    return rows.with_descriptions(features, description_codes)
+
+
+def _has_several_parts(table: Table) -> bool:
+    has_both = table.numbers.shape[1] and table.sparse.shape[1]
+    return bool(table.category_counts or table.embeddings.shape[1] or has_both)
+
+
+def _features_of(table: Table, is_mixed: bool) -> Features:
+    """A table that is not mixed is nothing but numbers, or nothing but sparse."""
     dense, terms = table.numbers, table.sparse
+    if not is_mixed:
+        # Every column may have been ignored.
+        return terms if terms.shape[1] else dense if dense.size else np.zeros((len(table), 1))
     if table.embeddings.size:
         dense = np.hstack([dense, table.embeddings]) if dense.size else table.embeddings
     if table.categories.size:
         terms = sparse.hstack([table.one_hot(), terms], format="csr")
-    if table.categories.size or table.embeddings.size or (dense.size and terms.shape[1]):
-        return MixedMatrix(dense, terms, table.numbers.shape[1])
-    if terms.shape[1]:
-        return terms
-    return dense if dense.size else np.zeros((len(table), 1))  # every column may be ignored
+    return MixedMatrix(dense, terms, table.numbers.shape[1])

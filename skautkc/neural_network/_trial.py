@@ -100,9 +100,9 @@ def trial_settings(settings: Settings, rows: Rows) -> Settings:
 
 
 def split_for_trial(rows: Rows, seed: int) -> tuple[Rows, Rows]:
-    kept, held_out = hold_out(
-        rows.positions, rows.codes, _count_held_out(rows) / len(rows), seed, rows.units
-    )
+    real = rows.real_positions
+    _, held_out = hold_out(real, rows.codes, _count_held_out(rows) / len(real), seed, rows.units)
+    kept = np.setdiff1d(rows.positions, held_out)
     return replace(rows, positions=kept), replace(rows, positions=held_out)
 
 
@@ -112,7 +112,7 @@ def _half_rate(epoch: int, done: float) -> float:
 
 def _count_held_out(rows: Rows) -> int:
     """Every class keeps a row to train on."""
-    codes = rows.y
+    codes = rows.codes[rows.real_positions]
     n_spare = len(codes) - len(np.unique(codes))
     return min(round(_HELD_OUT_SHARE * len(codes)), n_spare // 2, _MAX_HELD_OUT)
 

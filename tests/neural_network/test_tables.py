@@ -230,6 +230,26 @@ def test_a_stream_takes_in_a_column_that_was_constant():
     assert model.predict([[5.0], [105.0]]).tolist() == [0, 1]
 
 
+def test_a_stream_that_starts_with_one_row_learns_words_and_categories():
+    rows, y = X[["text", "channel"]], Y.str.rpartition("/")[0]
+    model = quick(lr="auto").partial_fit(rows[:1], y[:1], classes=y)
+    for _ in range(12):
+        model = pickle.loads(pickle.dumps(model.partial_fit(rows, y)))
+    assert model.score(X_NEW[["text", "channel"]], Y_NEW.str.rpartition("/")[0]) > 0.9
+
+
+@pytest.mark.parametrize("hidden", [(), (24,)])
+def test_a_new_class_is_learnt_from_new_words(hidden):
+    topics = Y.str.split("/").str[0]
+    model = quick(hidden_layer_sizes=hidden).fit(X["text"], topics).add_classes(["zoo"])
+    for _ in range(10):
+        model.partial_fit(
+            [*X["text"][:20], *["okapi", "quagga"] * 5], [*topics[:20], *["zoo"] * 10]
+        )
+    assert model.predict(["okapi", "my parcel", "invoice"]).tolist() == ["zoo", "parcel", "invoice"]
+    assert model.predict_proba(["okapi"])[0, 2] > model.predict_proba(["xxxxx"])[0, 2] + 0.2
+
+
 def test_a_stream_says_which_columns_it_will_never_read():
     with pytest.warns(UserWarning, match=r"\['amount'\] are empty"):
         quick().partial_fit(X[["channel"]].assign(amount=np.nan), Y, classes=Y)
