@@ -7,7 +7,7 @@ copies. A unit is a set of rows that stay together.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import TypeAlias
 
@@ -29,7 +29,7 @@ _Part: TypeAlias = np.ndarray | sparse.csr_array
 _BLOCK_CELLS = 2**18
 # A text that is longer, in bytes or in pairs of n-grams, does not recur by chance.
 _LONG_TEXT = 300
-_SKETCH_ROWS = 4096
+_SKETCH_ROWS, _SKETCH_COLUMNS = 4096, 32
 _MAX_COUNT = 255
 
 
@@ -170,6 +170,8 @@ def sketch_rows(X: object, earlier: np.ndarray | None = None) -> np.ndarray:
     It has the least hashes of the rows, each with the number of such rows in its last byte.
     """
     hashes = _short_hashes(X)
+    if earlier is not None and len(earlier) == _SKETCH_ROWS and (hashes > earlier[-1] >> 8).all():
+        return earlier
     counts = np.ones(len(hashes), np.int64)
     if earlier is not None:
         hashes, counts = np.append(hashes, earlier >> 8), np.append(counts, earlier & _MAX_COUNT)
@@ -297,8 +299,10 @@ def _parts(X: object) -> list[_Part]:
     X = nw.from_native(
         X.data if isinstance(X, RawRows) else X, pass_through=True, allow_series=True
     )
+    if isinstance(X, nw.DataFrame) and all(dtype.is_numeric() for dtype in X.schema.dtypes()):
+        return _parts(X.to_numpy())
     if isinstance(X, nw.DataFrame | nw.Series):
-        columns: Iterable[nw.Series] = X.iter_columns() if isinstance(X, nw.DataFrame) else [X]
+        columns = list(X.iter_columns()) if isinstance(X, nw.DataFrame) else [X]
         return [part for column in columns for part in _parts(column.to_numpy())]
     if sparse.issparse(X):
         return [sparse.csr_array(X)]
@@ -323,7 +327,9 @@ def _without_identifiers(parts: list[_Part]) -> list[_Part]:
             kept += [] if is_serial and len(set(map(str, part))) == len(part) else [part]
         else:
             head = np.sort(part[:300].astype(np.float64), axis=0)
-            suspects = np.flatnonzero(((head[1:] > head[:-1]) & (head[1:] % 1 == 0)).all(axis=0))
+            suspects = np.flatnonzero(
+                ((head[1:] > head[:-1]) & (head == head.round())[1:]).all(axis=0)
+            )
             found = [at for at in suspects[:3] if len(np.unique(part[:, at])) == len(part)]
             edges = zip([-1, *found], [*found, part.shape[1]], strict=True)
             kept += [part[:, start + 1 : end] for start, end in edges if end > start + 1]
@@ -331,11 +337,19 @@ def _without_identifiers(parts: list[_Part]) -> list[_Part]:
 
 
 def _is_serial(text: str) -> bool:
-    return text.isascii() and " " not in text and any(map(str.isdecimal, text))
+    return text.isascii() and text.count(" ") < 2 and any(map(str.isdecimal, text))
 
 
 def _short_hashes(X: object) -> np.ndarray:
+    """A few scattered columns of a wide matrix tell its rows apart."""
     parts = _parts(X)
+    if (
+        len(parts) == 1
+        and isinstance(parts[0], np.ndarray)
+        and parts[0][0:1].size > _SKETCH_COLUMNS
+    ):
+        columns = _mix(np.arange(1, _SKETCH_COLUMNS + 1)) % parts[0].shape[1]
+        parts = [parts[0][:, np.sort(columns)]]
     return (_hashes(parts) >> 9).astype(np.int64) if parts else np.empty(0, np.int64)
 
 

@@ -163,7 +163,7 @@ def test_a_splitter_must_keep_groups_whole():
 @pytest.mark.parametrize("copies", ["few", "some", "doubled", "tenfold"])
 def test_a_sketch_knows_its_rows_in_any_order_and_container(copies):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(12_000, 3))
+    X = rng.normal(size=(12_000, 40))
     rows = COPIES[copies](rng, X[:6000])
     sketch = sketch_rows(X[rows[3000:]], sketch_rows(X[rows[:3000]]))
     assert np.array_equal(sketch, sketch_rows(pd.DataFrame(X[rows])))

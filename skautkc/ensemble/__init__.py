@@ -1,4 +1,4 @@
-"""A blend of networks, forests, a kernel model and a linear model, which needs no tuning."""
+"""A blend of a network, forests, a text matcher and other models, which needs no tuning."""
 
 from skautkc.ensemble._classifier import AUTKCEnsembleClassifier
 

@@ -4,15 +4,15 @@ A link makes each member's scores into probabilities, those are averaged with we
 average is sharpened or flattened until the top label is right as often as it claims.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
+from sklearn.utils import gen_batches
 
 # A few parameters need no more scores than this.
-_MAX_CELLS = 2**21
-_MIN_ROWS = 2_000
+_MAX_ROWS = 20_000
+_EXACT_RANKS = 32
 _PLAIN_LINK = np.array([1.0, 0.0])
 # Above 0, so that a link keeps the order of the scores whatever a few held-out rows say.
 _LINK_BOUNDS = [(0.0, None), (0.01, None)]
@@ -23,68 +23,105 @@ _SHARPNESS_PENALTY = 2.0
 
 @dataclass(frozen=True)
 class Blend:
+    """A member's scores are NaN for a class that it never saw.
+
+    There it defers to the `informed` members, which know a codebook's classes without rows.
+    """
+
     links: dict[str, np.ndarray]
     weights: dict[str, float]
     sharpness: np.ndarray
+    informed: tuple[str, ...] = ()
 
     @classmethod
     def fit(
-        cls, scores: dict[str, np.ndarray], codes: np.ndarray, weights: np.ndarray, seed: int
+        cls,
+        scores: dict[str, np.ndarray],
+        codes: np.ndarray,
+        weights: np.ndarray,
+        seed: int,
+        informed: tuple[str, ...] = (),
     ) -> "Blend":
         """Learn from each member's held-out scores for the same rows."""
-        n_classes = next(iter(scores.values())).shape[1]
-        shuffled = np.random.default_rng(seed).permutation(len(codes))
-        n_rows = max(_MIN_ROWS, _MAX_CELLS // n_classes)
-        # No member can know the class of its only row. Such rows count only as misses, at the end.
-        has_company = np.bincount(codes)[codes[shuffled]] > 1
-        rows = (shuffled[has_company] if has_company.any() else shuffled)[:n_rows]
-        links, chances = {}, []
-        for name, own in scores.items():
-            links[name] = _fit_link(own[rows], codes[rows], weights[rows])
-            chances.append(_linked(own[rows], links[name])[np.arange(len(rows)), codes[rows]])
-        shares = _fit_shares(np.array(chances, dtype=np.float64), weights[rows])
-        blend = cls(links, dict(zip(scores, shares.tolist(), strict=True)), np.zeros(2))
-        rows = shuffled[:n_rows]
-        log_proba = blend.log_proba({name: own[rows] for name, own in scores.items()})
-        return cls(links, blend.weights, _fit_sharpness(log_proba, codes[rows], weights[rows]))
+        sample = np.random.default_rng(seed).permutation(len(codes))[:_MAX_ROWS]
+        scores, sizes = _condensed(scores, codes, sample)
+        weights = weights[sample] / weights[sample].mean()
+        # A row of a class that nobody saw counts only as a miss, at the end.
+        knows = {name: ~np.isnan(own[:, 0]) for name, own in scores.items()}
+        links = {
+            name: _fit_link(scores[name][known], weights[known], sizes)
+            for name, known in knows.items()
+        }
+        blend = cls(links, {}, np.zeros(2), informed)
+        chances = np.array([own[:, 0] for own in blend._linked(scores, sizes).values()])
+        shares = _fit_shares(chances.astype(float), weights * np.any(list(knows.values()), axis=0))
+        blend = replace(blend, weights=dict(zip(scores, shares.tolist(), strict=True)))
+        sharpness = _fit_sharpness(blend._log_mean(scores, sizes), weights, sizes)
+        return replace(blend, sharpness=sharpness)
 
     def log_proba(self, scores: dict[str, np.ndarray]) -> np.ndarray:
         """`scores` may lack the members of weight 0."""
-        mean = sum(
-            weight * _linked(scores[name], self.links[name])
-            for name, weight in self.weights.items()
-            if weight
-        )
-        return _sharpened(np.log(np.maximum(mean, np.finfo(np.float32).tiny)), self.sharpness)
+        sizes = np.ones(next(iter(scores.values())).shape[1], np.float32)
+        return _sharpened(self._log_mean(scores, sizes), self.sharpness, sizes)
 
-    def to_state(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def _log_mean(self, scores: dict[str, np.ndarray], sizes: np.ndarray) -> np.ndarray:
+        linked = self._linked({n: scores[n] for n, w in self.weights.items() if w}, sizes)
+        mean = sum(self.weights[name] * proba for name, proba in linked.items())
+        return np.log(np.maximum(mean, np.finfo(np.float32).tiny))
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
+    def _linked(self, scores: dict[str, np.ndarray], sizes: np.ndarray) -> dict[str, np.ndarray]:
+        linked = {}
+        for name, own in scores.items():
+            (logs, plain), link = _terms(own, sizes), self.links[name].tolist()
+            linked[name] = np.exp(_log_softmax(link[0] * logs + link[1] * plain, sizes))
+        informed = [linked[name] for name in self.informed if name in linked]
+        for name in linked.keys() - self.informed if informed else ():
+            unknown = np.where(np.isnan(scores[name]), sum(informed) / len(informed), 0)
+            linked[name] = linked[name] * (1 - unknown @ sizes).clip(min=0)[:, None] + unknown
+        return linked
 
 
-def _terms(scores: np.ndarray) -> np.ndarray:
+def _condensed(
+    scores: dict[str, np.ndarray], codes: np.ndarray, sample: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The sample's scores in few columns, and how many classes each stands for.
+
+    The true class comes first, then the best ones, then the middle one of each run of lower ranks.
+    """
+    n_classes = next(iter(scores.values())).shape[1]
+    edges = np.arange(min(n_classes, _EXACT_RANKS) + 1)
+    edges = np.union1d(edges, np.geomspace(edges[-1], n_classes, _EXACT_RANKS).round().astype(int))
+    ranks, columns = (edges[:-1] + edges[1:]) // 2, []
+    for block in gen_batches(len(sample), max(1, 2**21 // n_classes)):
+        total = np.sum([np.fmax(own[sample[block]], 0) for own in scores.values()], axis=0)
+        total[np.arange(len(total)), codes[sample[block]]] = np.inf
+        columns.append(np.argsort(-total, axis=1)[:, ranks])
+    chosen = sample[:, None], np.vstack(columns)
+    return {name: own[chosen] for name, own in scores.items()}, np.diff(edges).astype(np.float32)
+
+
+def _terms(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The logarithm suits a probability, and the score itself a regression's output or a vote."""
-    return np.stack([np.log(scores.clip(min=0) + 0.01 / scores.shape[1]), 4 * scores])
+    return np.stack([np.log(np.fmax(scores, 0) + 0.01 / sizes.sum()), 4 * np.nan_to_num(scores)])
 
 
-def _linked(scores: np.ndarray, link: np.ndarray) -> np.ndarray:
-    logs, plain = _terms(scores)
-    return special.softmax(float(link[0]) * logs + float(link[1]) * plain, axis=1)
+def _log_softmax(logits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    logits = logits - logits.max(axis=1, keepdims=True)
+    return logits - np.log((np.exp(logits) * sizes).sum(axis=1, keepdims=True))
 
 
-def _fit_link(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _fit_link(scores: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The factors of the terms that give the least log-loss."""
-    terms, rows = _terms(scores), np.arange(len(codes))
+    if not len(scores):
+        return _PLAIN_LINK
+    terms = _terms(scores, sizes)
 
     def loss_and_gradient(link: np.ndarray) -> tuple[float, np.ndarray]:
-        log_proba = special.log_softmax(np.tensordot(link.astype(np.float32), terms, 1), axis=1)
-        slopes = np.einsum("tij,ij->ti", terms, np.exp(log_proba)) - terms[:, rows, codes]
+        log_proba = _log_softmax(np.tensordot(link.astype(np.float32), terms, 1), sizes)
+        slopes = np.einsum("tij,ij->ti", terms, np.exp(log_proba) * sizes) - terms[:, :, 0]
         drift = link - _PLAIN_LINK
-        loss = _LINK_PENALTY * drift @ drift - weights @ log_proba[rows, codes]
-        return loss / len(rows), (2 * _LINK_PENALTY * drift + slopes @ weights) / len(rows)
+        loss = _LINK_PENALTY * drift @ drift - weights @ log_proba[:, 0]
+        return loss / len(scores), (2 * _LINK_PENALTY * drift + slopes @ weights) / len(scores)
 
     return optimize.minimize(
         loss_and_gradient, _PLAIN_LINK, jac=True, bounds=_LINK_BOUNDS, options={"ftol": 1e-6}
@@ -102,19 +139,19 @@ def _fit_shares(chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return shares / shares.sum()
 
 
-def _sharpened(log_proba: np.ndarray, sharpness: np.ndarray) -> np.ndarray:
+def _sharpened(log_proba: np.ndarray, sharpness: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Each row to a power, which keeps its order. Sure rows can get another than unsure ones."""
     base, slope = sharpness.tolist()
     confidence = np.exp(log_proba.max(axis=1, keepdims=True))
-    return special.log_softmax(np.exp(base + slope * (confidence - 0.5)) * log_proba, axis=1)
+    return _log_softmax(np.exp(base + slope * (confidence - 0.5)) * log_proba, sizes)
 
 
-def _fit_sharpness(log_proba: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _fit_sharpness(log_proba: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """By the log-loss of one question: whether the top label is right."""
-    is_right = log_proba.argmax(axis=1) == codes
+    is_right = log_proba[:, 0] > log_proba[:, 1:].max(axis=1)
 
     def loss(sharpness: np.ndarray) -> float:
-        confidence = np.exp(_sharpened(log_proba, sharpness).max(axis=1), dtype=np.float64)
+        confidence = np.exp(_sharpened(log_proba, sharpness, sizes).max(axis=1), dtype=np.float64)
         chances = np.where(is_right, confidence, 1 - confidence).clip(min=1e-6)
         return _SHARPNESS_PENALTY * sharpness @ sharpness - weights @ np.log(chances)
 

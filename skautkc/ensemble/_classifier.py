@@ -1,57 +1,78 @@
 """The estimator that fits the members and blends them."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.utils import Tags
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from skautkc._columns import ColumnOptions, Encoder, check_rows
-from skautkc._devices import resolve_device
+from skautkc._codebook import Codebook, check_codebook
+from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
+from skautkc._held_out import check_groups, find_units, sketch_rows
 from skautkc._migrations.columns import upgrade_encoder
-from skautkc._state import VersionedState, rollback_on_error
+from skautkc._migrations.ensembles import upgrade_ensemble
+from skautkc._state import VersionedState
 from skautkc._validation import (
     as_array,
     check_count,
     check_labels,
     draw_seed,
     encode_labels,
+    find_columns,
     is_auto,
     training_weights,
 )
 from skautkc.ensemble._blend import Blend
-from skautkc.ensemble._features import Features, FeatureScaler
-from skautkc.ensemble._fitting import fit_members, member_scores, one_thread
-from skautkc.ensemble._folds import make_folds
-from skautkc.ensemble._member import Device, Task
-from skautkc.ensemble._roster import (
-    BLEND,
-    check_members,
-    draw_up,
-    models_from_state,
-    models_to_state,
-    users_classifiers,
+from skautkc.ensemble._fitting import (
+    MAX_SCORES,
+    fit_members,
+    member_scores,
+    merge_copies,
+    plan_folds,
+    working,
 )
-from skautkc.ensemble._users import UsersModel
+from skautkc.ensemble._forest import Forest
+from skautkc.ensemble._kernel import Kernel
+from skautkc.ensemble._linear import Linear
+from skautkc.ensemble._matcher import Matcher
+from skautkc.ensemble._members import Member, Network, UsersMember, UsersModel
+from skautkc.ensemble._task import Device, FeatureScaler, Task
 from skautkc.metrics import autkc_score
 
 Columns = str | Sequence[str | int] | None
-_BLOCK_CELLS = 2**22
+# The names are part of the stored format.
+BUILT_IN: dict[str, Member] = {
+    "network": Network(),
+    "matcher": Matcher(),
+    "forest": Forest(splits_at_random=False, n_trees=64, rows_per_leaf=8, feature_share=0.4),
+    "extra_trees": Forest(
+        splits_at_random=True, n_trees=160, rows_per_leaf=1, feature_share=1.0, skips_text=True
+    ),
+    "kernel": Kernel(),
+    "embedding_kernel": Kernel(reads_sparse=False),
+    "linear": Linear(),
+}
+_BLEND = "blend"
+_MAX_ROWS_BY_CLASSES = 1_500_000_000
+_BLOCK_CELLS = 2**21
 
 
 class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
-    """A network, forests, a kernel model and a linear model, blended by their held-out scores.
+    """A network, forests, a text matcher and other models, blended by their held-out scores.
 
     It takes the same X as `AUTKCClassifier`, and needs no tuning. Each member scores the training
     rows as if it had not seen them, and the blend learns from those scores alone how far to trust
     it. `score` is accuracy, so give searches ``scoring=make_autkc_scorer(k)``.
+
+    The training rows times the classes can be at most 1.5 billion.
 
     Parameters
     ----------
@@ -60,9 +81,11 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         built-in members that suit the data:
 
         - "network": an `AUTKCClassifier` with its defaults.
+        - "matcher": a sparse model of text, which is strong where classes have one row or none.
+          With no network beside it, a fit needs no torch.
         - "forest" and "extra_trees": trees with the best splits and large leaves, and trees with
           random splits that are grown to the end.
-        - "kernel": kernel ridge regression.
+        - "kernel": kernel ridge regression. On text, "auto" takes the matcher instead.
         - "embedding_kernel": the same without the n-grams, for use with a `text_encoder`.
         - "linear": logistic regression.
 
@@ -70,10 +93,14 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         and then flags for the gaps, embeddings, one-hot categories and n-grams. If it needs
         scaling, put it in a Pipeline. The matrix is sparse if it has over 1,000 categories and
         n-grams and the classifier takes that. A grid sets a parameter as ``name__parameter``.
-    cv : int, splitter or list of splits, default=5
-        A number of folds, which are stratified, or which keep `groups` whole. With a number and
-        no groups, the forests use their out-of-bag rows and the kernel a leave-one-out formula.
-        Otherwise every member uses the folds, which takes longer.
+    cv : "auto", int, splitter or list of splits, default="auto"
+        A number of folds, which are stratified and keep copies and `groups` whole. "auto" is five,
+        but only one of them is held out if there are 2,500 texts or more, or if the rows times the
+        classes pass 33 million. Unless there are groups or a splitter, the forests use their
+        out-of-bag rows and the kernel a leave-one-out formula, which is quicker.
+    codebook : Codebook, default=None
+        The official list of codes. The network and the matcher learn from its tree and its
+        descriptions, and rank codes that have no rows. The other members leave those to them.
     k : int, default=5
         The K of the AUTKC in `cv_scores_`. The blend estimates probabilities, and their order is
         the best one for every K.
@@ -84,8 +111,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         result. None is 1, unless `gpu_workers` or ``joblib.parallel_config`` says otherwise.
     random_state : int, RandomState or None, default=None
         It also seeds those of your own members whose `random_state` is None.
-    verbose : bool, default=False
-        Show progress bars.
+    verbose : "auto" or bool, default="auto"
+        Whether to show progress. "auto" does so after ten seconds, in a terminal or a notebook.
 
     Attributes
     ----------
@@ -97,11 +124,15 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     cv_scores_ : dict
         AUTKC@`k` on held-out rows, for each member and for "blend". The blend's few weights were
         fitted on the same rows, so its score is a little high when there are few of them.
-    cv_proba_ : ndarray of shape (n_samples, n_classes), float32
-        The blend's probabilities for each training row, from members that did not train on it.
-        They are NaN for a row that your `cv` never holds out.
+    cv_proba_ : ndarray of shape (len(cv_rows_), n_classes), float32
+        The blend's probabilities for training rows, from members that trained on neither the row
+        nor its copies. They are NaN for a row that `cv` never holds out. `save_model` leaves them
+        out, since they tell each row's label.
+    cv_rows_ : ndarray
+        The positions in X of the rows of `cv_proba_`. That is every row, unless the rows times the
+        classes pass 33 million. Then it is a sample of the held-out rows.
     member_notes_ : dict
-        For each member that was left out or approximated, why.
+        For each member that was left out or approximated, why, and the same for "blend".
     classes_ : ndarray of shape (n_classes,)
     column_kinds_ : dict
         As in `AUTKCClassifier`.
@@ -115,8 +146,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     held-out log-loss. The blend is their weighted mean, with the weights of least log-loss. It is
     then sharpened or flattened, so that the top label is right about as often as it claims.
 
-    The kernel member keeps encoded training rows, so share a stored model only with those who may
-    see the data.
+    The kernel keeps encoded training rows, and the matcher the hashed terms of each class's
+    texts, so share a stored model only with those who may see the data.
 
     Examples
     --------
@@ -132,13 +163,15 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     __module__ = "skautkc.ensemble"
     _predicts_best_score = True
+    _not_saved = ("cv_proba_", "cv_rows_", "_cv_columns")
 
     def __init__(
         self,
         *,
         members: str | Sequence[str | tuple[str, BaseEstimator]] = "auto",
-        cv: object = 5,
+        cv: object = "auto",
         k: int = 5,
+        codebook: Codebook | None = None,
         categorical_features: Columns = "auto",
         text_features: Columns = "auto",
         text_encoder: str | Path | None = None,
@@ -146,11 +179,12 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         device: Device = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         self.members = members
         self.cv = cv
         self.k = k
+        self.codebook = codebook
         self.categorical_features = categorical_features
         self.text_features = text_features
         self.text_encoder = text_encoder
@@ -184,58 +218,133 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         -------
         self
         """
-        candidates, k = check_members(self.members), check_count(self.k, "k")
+        with self._updating() as draft:
+            draft._fit(X, y, sample_weight, groups)
+        return self
+
+    def _fit(
+        self, X: object, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> None:
+        candidates, k = _check_members(self.members), check_count(self.k, "k")
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
             raise ValueError(f"n_jobs must be None or a nonzero integer, got {self.n_jobs!r}.")
-        seed, device = draw_seed(self.random_state) % 2**32, str(resolve_device(self.device))
-        rows = check_rows(X, type(self).__name__)
+        seed, rows = draw_seed(self.random_state) % 2**32, check_rows(X, type(self).__name__)
         y = check_labels(y, len(rows), "y")
+        codes, weights = self._read_labels(y, sample_weight)
+        units = find_units(rows, codes)
+        firsts, places = merge_copies(units, codes, weights > 0)
+        table, descriptions = self._fit_encoder(rows, codes, firsts)
+        training = table if len(firsts) == len(table) else table.take(firsts)
+        is_text, is_used = bool(self._encoder.text_columns), places >= 0
+        self._scaler = FeatureScaler.fit(training, is_text=is_text)
+        weights, numbers = (
+            np.bincount(places[is_used], weights[is_used]),
+            check_groups(groups, len(y)),
+        )
+        if numbers is not None:
+            units = find_units(rows, codes, numbers)
+        task = Task(
+            self._scaler.apply(training),
+            codes[firsts],
+            weights / weights.mean(),
+            np.bincount(places[is_used]),
+            self.classes_,
+            groups=None if numbers is None or units is None else units[firsts],
+            is_text=is_text,
+            codebook=self.codebook,
+            descriptions=descriptions,
+            device=self.device,
+            verbose=self.verbose,
+        )
+        folds = plan_folds(self.cv, X, y, groups, units, places, task, seed)
+        members, self.member_notes_ = _choose_members(candidates, task, is_auto(self.members))
+        scored = folds.scored_rows
+        if len(scored) < len(task) and (
+            is_auto(self.cv) or len(task) * task.n_classes > MAX_SCORES
+        ):
+            self.member_notes_[_BLEND] = f"approximated: it learns from {len(scored):,} of the rows"
+
+        # Threads that run members side by side then all restore the same settings.
+        with working(members.values()):
+            self._models, scores = fit_members(members, task, folds, seed=seed, n_jobs=self.n_jobs)
+            informed = tuple(
+                n for n, one in members.items() if one.reads_codebook and self.codebook
+            )
+            truth, weights = task.codes[scored], task.weights[scored]
+            self._blend = Blend.fit(scores, truth, weights, seed, informed)
+            blended = np.empty((len(scored), task.n_classes), np.float32)
+            for block in self._blocks(len(scored)):
+                blended[block] = self._blend.log_proba({n: s[block] for n, s in scores.items()})
+            self.cv_scores_ = _autkc_of_each(scores | {_BLEND: blended}, truth, weights, k)
+            del scores
+            self._keep_held_out(np.exp(blended, out=blended), scored, places, table)
+        # `AutoAcceptClassifier` tells by these whether `cv_proba_` is of the rows that it gets.
+        self._cv_columns, self._cv_keeps_groups = codes, groups is not None
+        self._seen_rows, self._revision = sketch_rows(rows), getattr(self, "_revision", 0) + 1
+
+    def _read_labels(
+        self, y: np.ndarray, sample_weight: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Set `classes_`, and return each row's position there and its weight."""
         classes, codes = encode_labels(y)
         weights = training_weights(codes, classes, sample_weight, self.class_weight)
         weights = np.ones(len(y)) if weights is None else weights / weights.max()
-        is_used = weights > 0
-        if np.ptp(codes[is_used]) == 0:
+        if np.ptp(codes[weights > 0]) == 0:
             raise ValueError("Only one class has any weight, and a classifier needs at least two.")
-        folds = make_folds(self.cv, X, y, groups, is_used, seed)
-
-        used = np.flatnonzero(is_used)
-        options = ColumnOptions(self.categorical_features, self.text_features, self.text_encoder)
-        encoder, table = Encoder.fit_transform(rows, options, used, device=device)
-        training = table if is_used.all() else table.take(used)
-        scaler = FeatureScaler.fit(training, is_text="text" in encoder.kinds.values())
-        weights = weights[used] / weights[used].mean()
-        task = Task(scaler.apply(training), codes[used], weights, classes, self.device)
-        roster = draw_up(candidates, task, may_leave_out=is_auto(self.members))
-
-        # Threads that run members side by side then all restore the same limit.
-        with rollback_on_error(self), one_thread():
-            self._models, held_out = fit_members(
-                roster.members, task, folds, seed=seed, n_jobs=self.n_jobs, verbose=self.verbose
+        book = check_codebook(self.codebook)
+        self.classes_ = classes if book is None else book._classes_for(y)
+        if len(y) * len(self.classes_) > _MAX_ROWS_BY_CLASSES:
+            raise ValueError(
+                f"The ensemble takes at most {_MAX_ROWS_BY_CLASSES:,} rows times classes, but got "
+                f"{len(y):,} rows and {len(self.classes_):,} classes. Use AUTKCClassifier, or a "
+                "sample of the rows."
             )
-            # `AutoAcceptClassifier` tells by these whether `cv_proba_` is of the rows that it gets.
-            self._cv_columns, self._cv_keeps_groups = codes, groups is not None
-            codes, weights = task.codes[held_out.rows], task.weights[held_out.rows]
-            self._blend = Blend.fit(held_out.scores, codes, weights / weights.mean(), seed)
-            self._encoder, self._scaler = encoder, scaler
-            self.classes_, self.member_notes_ = classes, roster.notes
-            self.n_features_in_ = encoder.n_features_in
-            self.__dict__.pop("feature_names_in_", None)
-            if encoder.feature_names is not None:
-                self.feature_names_in_ = encoder.feature_names
-            logits = self._blend.log_proba(held_out.scores)
-            self.cv_scores_ = _autkc_of_each(held_out.scores | {BLEND: logits}, codes, weights, k)
-            self.cv_proba_ = np.full((len(y), len(classes)), np.nan, np.float32)
-            self.cv_proba_[used[held_out.rows]] = np.exp(logits)
-            if not is_used.all():
-                unused = scaler.apply(table.take(np.flatnonzero(~is_used)))
-                self.cv_proba_[~is_used] = np.exp(self._blend_members(unused))
-        return self
+        return find_columns(classes, self.classes_)[codes], weights
+
+    def _fit_encoder(
+        self, rows: RawRows, codes: np.ndarray, training: np.ndarray
+    ) -> tuple[Table, Table | None]:
+        """The encoded rows, and the encoded descriptions if a column is text."""
+        book, options = self.codebook, (self.categorical_features, self.text_features)
+        self._encoder, table = Encoder.fit_transform(
+            rows,
+            ColumnOptions(*options, self.text_encoder),
+            training,
+            y=codes,
+            texts=[] if book is None else book._description_rows(book.labels)[0],
+            device=self._text_device(),
+        )
+        self.n_features_in_ = self._encoder.n_features_in
+        self.__dict__.pop("feature_names_in_", None)
+        if self._encoder.feature_names is not None:
+            self.feature_names_in_ = self._encoder.feature_names
+        if len(table) == len(rows):
+            return table, None
+        return table.take(slice(len(rows))), table.take(slice(len(rows), None))
+
+    def _keep_held_out(
+        self, proba: np.ndarray, scored: np.ndarray, places: np.ndarray, table: Table
+    ) -> None:
+        """A row's copies share its probabilities. A row of weight 0 is new to the final model."""
+        if len(places) * len(self.classes_) > MAX_SCORES:
+            firsts = np.unique(np.append(places, -1), return_index=True)[1][1:]
+            self.cv_rows_, self.cv_proba_ = firsts[scored], proba
+            return
+        self.cv_rows_, is_scored = np.arange(len(places)), np.isin(places, scored)
+        self.cv_proba_ = np.full((len(places), len(self.classes_)), np.nan, np.float32)
+        self.cv_proba_[is_scored] = proba[np.searchsorted(scored, places[is_scored])]
+        unused = np.flatnonzero(places < 0)
+        for block in self._blocks(len(unused)):
+            self.cv_proba_[unused[block]] = np.exp(self._blended(table.take(unused[block])))
 
     def predict_log_proba(self, X: object) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
-        check_is_fitted(self)
-        rows, device = check_rows(X, type(self).__name__), str(resolve_device(self.device))
-        return self._blend_members(self._scaler.apply(self._encoder.transform(rows, device=device)))
+        now = self._snapshot()
+        table = now._encoded(X)
+        log_proba = np.empty((len(table), len(now.classes_)), np.float32)
+        for block in now._blocks(len(table)):
+            log_proba[block] = now._blended(_rows_of(table, block))
+        return log_proba
 
     def predict_proba(self, X: object) -> np.ndarray:
         """Probabilities in the order of `classes_`, calibrated on held-out rows.
@@ -244,7 +353,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         -------
         ndarray of shape (n_samples, n_classes), float32
         """
-        return np.exp(self.predict_log_proba(X))
+        log_proba = self.predict_log_proba(X)
+        return np.exp(log_proba, out=log_proba)
 
     def decision_function(self, X: object) -> np.ndarray:
         """The blend's scores, whose softmax is `predict_proba`.
@@ -259,8 +369,10 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     def predict(self, X: object) -> np.ndarray:
         """The label with the highest score. For the best k, see `predict_top_k`."""
-        columns = self.predict_log_proba(X).argmax(axis=1)
-        return self.classes_[columns]
+        now = self._snapshot()
+        table = now._encoded(X)
+        best = [now._blended(_rows_of(table, at)).argmax(axis=1) for at in now._blocks(len(table))]
+        return now.classes_[np.concatenate(best)]
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy, whatever `k` is. To score by AUTKC, see `make_autkc_scorer`."""
@@ -287,13 +399,13 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
-        for name, classifier in users_classifiers(self.members).items() if deep else ():
+        for name, classifier in _users_classifiers(self.members).items() if deep else ():
             params |= {f"{name}__{key}": value for key, value in classifier.get_params().items()}
         return params
 
     def set_params(self, **params: object) -> Self:
         self.members = params.pop("members", self.members)  # type: ignore[assignment]
-        classifiers, own = users_classifiers(self.members), {}
+        classifiers, own = _users_classifiers(self.members), {}
         for key, value in params.items():
             name, _, inner = key.partition("__")
             if inner and name in classifiers:
@@ -302,34 +414,51 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
                 own[key] = value
         return super().set_params(**own)
 
-    def _blend_members(self, features: Features) -> np.ndarray:
-        log_proba = np.empty((len(features), len(self.classes_)), np.float32)
-        step = max(1, _BLOCK_CELLS // len(self.classes_))
-        for start in range(0, len(features), step):
-            rows = slice(start, start + step)
-            block = features.take(rows)
-            log_proba[rows] = self._blend.log_proba(
-                {
-                    name: member_scores(name, self._models[name], block, self.device)
-                    for name, weight in self._blend.weights.items()
-                    if weight
-                }
-            )
-        return log_proba
+    def _encoded(self, X: object) -> Table:
+        check_is_fitted(self)
+        rows = check_rows(X, type(self).__name__)
+        return self._encoder.transform(rows, device=self._text_device())
+
+    def _text_device(self) -> str | None:
+        return None if is_auto(self.device) else str(self.device)
+
+    def _blocks(self, n_rows: int) -> Iterable[slice]:
+        return gen_batches(n_rows, max(1, _BLOCK_CELLS // len(self.classes_))) if n_rows else ()
+
+    def _blended(self, table: Table) -> np.ndarray:
+        features, n_classes = self._scaler.apply(table), len(self.classes_)
+        return self._blend.log_proba(
+            {
+                name: member_scores(name, self._models[name], features, n_classes, self.device)
+                for name, weight in self._blend.weights.items()
+                if weight
+            }
+        )
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_ensemble(state)
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_models" in attributes:
-            for name in ("_encoder", "_scaler", "_blend"):
-                attributes[name] = attributes[name].to_state()
-            attributes["_models"] = models_to_state(self._models)
+            attributes["_encoder"] = self._encoder.to_state()
+            attributes["_scaler"] = self._scaler.to_state()
+            attributes["_blend"] = dict(vars(self._blend))
+            # A user's member may have a built-in one's name, so each is marked.
+            attributes["_models"] = {
+                name: (isinstance(model, UsersModel), model.to_state())
+                for name, model in self._models.items()
+            }
         return attributes
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_models" in attributes:
             attributes["_encoder"] = Encoder.from_state(upgrade_encoder(attributes["_encoder"]))
             attributes["_scaler"] = FeatureScaler.from_state(attributes["_scaler"])
-            attributes["_blend"] = Blend.from_state(attributes["_blend"])
-            attributes["_models"] = models_from_state(attributes["_models"])
+            attributes["_blend"] = Blend(**attributes["_blend"])
+            attributes["_models"] = {
+                name: (UsersModel if is_users else BUILT_IN[name].model_type).from_state(state)
+                for name, (is_users, state) in attributes["_models"].items()
+            }
         return attributes
 
     def __sklearn_tags__(self) -> Tags:
@@ -338,13 +467,80 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         return tags
 
 
+def _check_members(members: object) -> dict[str, Member]:
+    if is_auto(members):
+        return BUILT_IN
+    if isinstance(members, str) or not isinstance(members, Sequence) or not members:
+        raise ValueError(
+            "members must be 'auto', or a list of built-in names and (name, classifier) pairs; "
+            f"got {members!r}."
+        )
+    named: dict[str, Member] = {}
+    for name, member in map(_check_member, members):
+        if name in named:
+            raise ValueError(f"members has the name {name!r} twice. Give each its own.")
+        named[name] = member
+    return named
+
+
+def _check_member(entry: object) -> tuple[str, Member]:
+    match entry:
+        case str(name) if name in BUILT_IN:
+            return name, BUILT_IN[name]
+        case (str(name), BaseEstimator() as classifier) if is_classifier(classifier):
+            if name == _BLEND or "__" in name:
+                raise ValueError(
+                    f"A member's name cannot be {_BLEND!r} or hold '__'; got {name!r}."
+                )
+            parts = [classifier, *classifier.get_params().values()]
+            if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in parts):
+                raise ValueError(
+                    f"The member {name!r} has a frozen classifier, which cannot be refitted "
+                    "without the held-out rows, so it would be trusted too far. Unfreeze it."
+                )
+            return name, UsersMember(classifier)
+    raise ValueError(
+        f"Each member must be one of {', '.join(map(repr, BUILT_IN))}, or a pair of a name and a "
+        f"scikit-learn classifier; got {entry!r}."
+    )
+
+
+def _choose_members(
+    candidates: dict[str, Member], task: Task, may_leave_out: bool
+) -> tuple[dict[str, Member], dict[str, str]]:
+    """The members, and for each one that is left out or approximated, why."""
+    members, notes, task = {}, {}, task.among(np.flatnonzero(task.class_sizes))
+    for name, member in candidates.items():
+        if may_leave_out and not member.is_relevant(task):
+            continue
+        if may_leave_out and (objection := member.objection(task)):
+            notes[name] = f"left out: {objection}"
+            continue
+        members[name] = member
+        if approximation := member.approximation(task):
+            notes[name] = f"approximated: {approximation}"
+    return members, notes
+
+
+def _users_classifiers(members: object) -> dict[str, BaseEstimator]:
+    """Those in a `members` parameter that has not been checked yet."""
+    entries = members if isinstance(members, list | tuple) else []
+    pairs = [entry for entry in entries if isinstance(entry, list | tuple) and len(entry) == 2]
+    return {str(name): value for name, value in pairs if isinstance(value, BaseEstimator)}
+
+
+def _rows_of(table: Table, block: slice) -> Table:
+    """Slicing a sparse matrix is slow beside predicting one row."""
+    return table if block == slice(0, len(table)) else table.take(block)
+
+
 def _autkc_of_each(
     scores: dict[str, np.ndarray], codes: np.ndarray, weights: np.ndarray, k: int
 ) -> dict[str, float]:
-    labels = np.arange(scores[BLEND].shape[1])
+    labels, found = np.arange(scores[_BLEND].shape[1]), {}
     # The default k is no mistake of the user's where there are five classes or fewer.
     with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-        return {
-            name: float(autkc_score(codes, own, k=k, labels=labels, sample_weight=weights))
-            for name, own in scores.items()
-        }
+        for name, own in scores.items():
+            own = np.fmax(own, -1e30)  # a class that the member never saw comes last
+            found[name] = float(autkc_score(codes, own, k=k, labels=labels, sample_weight=weights))
+    return found

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from skautkc._columns.rows import row_blocks
-from skautkc.ensemble._features import Features, narrow
-from skautkc.ensemble._member import Device, Model, ShortcutMember, Task
+from skautkc.ensemble._members import Member, Model, Start
+from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
 _TREES_PER_BATCH = 4
 _CLASS_GROUPS = 64
@@ -22,7 +21,7 @@ _MAX_ROWS_PER_TREE = 50_000
 _MAX_SPARSE_COLUMNS = 1000
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Trees(Model):
     """The nodes of all the trees in a row, each tree's in depth-first order.
 
@@ -81,11 +80,11 @@ def _is_wide(features: Features) -> bool:
 
 
 @dataclass(frozen=True)
-class Forest(ShortcutMember):
+class Forest(Member):
     """Trees on bootstrap samples. A row's held-out scores come from the trees that left it out."""
 
     model_type = Trees
-    grower: type[RandomForestClassifier | ExtraTreesClassifier]
+    splits_at_random: bool
     n_trees: int
     rows_per_leaf: int
     feature_share: float
@@ -109,9 +108,14 @@ class Forest(ShortcutMember):
         return self.skips_text and _is_wide(features) and features.has_table
 
     def fit(self, task: Task, seed: int) -> Trees:
-        return self.fit_leaving_out(task, seed)[0]
+        return self._fit_leaving_out(task, np.arange(0), seed)[0]
 
-    def fit_leaving_out(self, task: Task, seed: int) -> tuple[Trees, np.ndarray]:
+    def begin(self, task: Task, folds: Folds, seed: int) -> Start:
+        if not folds.rows_are_independent:
+            return self, None, None
+        return self, *self._fit_leaving_out(task, folds.scored_rows, seed)
+
+    def _fit_leaving_out(self, task: Task, rows: np.ndarray, seed: int) -> tuple[Trees, np.ndarray]:
         rng, features = np.random.default_rng(seed), task.features
         if self._skips_sparse(features):
             features = replace(features, sparse=features.sparse[:, :0])
@@ -125,7 +129,7 @@ class Forest(ShortcutMember):
         # Where each column of a batch's matrix is among the features of `Trees`.
         places = np.arange(n_dense + len(counts) + features.sparse.shape[1] + 1)
         places[n_dense + len(counts) :] += (len(ranks) - 1) * len(counts)
-        held_out = np.zeros((len(task), task.n_classes), np.float32)
+        held_out = np.zeros((len(rows), task.n_classes), np.float32)
         trees = []
         for batch in range(len(ranks)):
             X = np.hstack([features.dense, _ranked_categories(features, ranks[[batch]])[0]])
@@ -134,7 +138,7 @@ class Forest(ShortcutMember):
             places[n_dense : n_dense + len(counts)] = (
                 n_dense + batch * len(counts) + np.arange(len(counts))
             )
-            trees += self._grow(X, task, places, held_out, rng)
+            trees += self._grow(X, task, places, rows, held_out, rng)
         held_out /= np.maximum(held_out.sum(axis=1, keepdims=True), 1)
         return _join(trees, ranks, n_dense + len(ranks) * len(counts)), held_out
 
@@ -143,13 +147,17 @@ class Forest(ShortcutMember):
         X: np.ndarray | sparse.csr_array,
         task: Task,
         places: np.ndarray,
+        rows: np.ndarray,
         held_out: np.ndarray,
         rng: np.random.Generator,
     ) -> list["_Tree"]:
-        """A batch of trees. Their votes on the rows that they left out are added to `held_out`."""
+        """A batch of trees. Their votes on those `rows` that they left out go to `held_out`."""
+        # Importing these takes longer than loading a model and predicting with it.
+        from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
         X = X if X.shape[1] else np.zeros((len(task), 1), np.float32)
         n_tried = max(np.sqrt(X.shape[1]), self.feature_share * min(X.shape[1], 32))
-        forest = self.grower(
+        forest = (ExtraTreesClassifier if self.splits_at_random else RandomForestClassifier)(
             _TREES_PER_BATCH,
             min_samples_leaf=min(self.rows_per_leaf, max(1, len(task) // (4 * task.n_classes))),
             max_features=round(n_tried),
@@ -169,8 +177,8 @@ class Forest(ShortcutMember):
             shares = task.weights[bag] / totals[reached[bag]]
             shape = (len(totals), task.n_classes)
             leaves = sparse.csr_array((shares, (reached[bag], task.codes[bag])), shape=shape)
-            left_out = np.flatnonzero(np.bincount(bag, minlength=len(task)) == 0)
-            votes = leaves[reached[left_out]].tocoo()
+            left_out = np.flatnonzero(np.bincount(bag, minlength=len(task))[rows] == 0)
+            votes = leaves[reached[rows[left_out]]].tocoo()
             held_out[left_out[votes.row], votes.col] += votes.data
             # Rounding down keeps every float32 value on the side where scikit-learn puts it.
             threshold = tree.threshold.astype(np.float32)

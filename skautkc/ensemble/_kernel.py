@@ -13,9 +13,8 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from skautkc.ensemble._features import Features, narrow
-from skautkc.ensemble._folds import Fold
-from skautkc.ensemble._member import Device, Model, ShortcutMember, Task, tuning_splits
+from skautkc.ensemble._members import Member, Model, Start
+from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
 # The most rows that get the exact solution, and the landmarks of a larger task. Sparse rows, such
 # as texts, are so unlike each other that a sample stands in for them badly.
@@ -133,11 +132,6 @@ def _scales(task: Task, by_relevance: bool, reads_sparse: bool) -> tuple[np.ndar
     return np.sqrt(dense / total).astype(np.float32), np.sqrt(rest / total).astype(np.float32)
 
 
-def _n_landmarks(task: Task) -> int:
-    max_exact, n_landmarks = _SPARSE_LIMITS if task.features.sparse.shape[1] else _DENSE_LIMITS
-    return len(task) if len(task) <= max_exact else n_landmarks
-
-
 def _cholesky(matrix: np.ndarray, penalties: np.ndarray | float) -> np.ndarray:
     """The lower factor of a symmetric matrix plus a diagonal, in the matrix's own memory."""
     matrix[np.diag_indices_from(matrix)] += penalties
@@ -154,7 +148,7 @@ def _solve(factor: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Kernel(ShortcutMember):
+class Kernel(Member):
     model_type = KernelModel
     reads_sparse: bool = True
     by_relevance: bool = False
@@ -165,14 +159,27 @@ class Kernel(ShortcutMember):
     def is_relevant(self, task: Task) -> bool:
         return self.reads_sparse or task.features.table.embeddings.size > 0
 
+    def objection(self, task: Task) -> str | None:
+        return "the matcher takes its place on text" if self.reads_sparse and task.is_text else None
+
+    def _n_landmarks(self, task: Task) -> int:
+        is_sparse = self.reads_sparse and task.features.sparse.shape[1]
+        max_exact, n_landmarks = _SPARSE_LIMITS if is_sparse else _DENSE_LIMITS
+        return len(task) if len(task) <= max_exact else n_landmarks
+
     def approximation(self, task: Task) -> str | None:
-        n_landmarks = _n_landmarks(task)
+        n_landmarks = self._n_landmarks(task)
         is_exact = n_landmarks == len(task)
         return None if is_exact else f"the kernel is built on {n_landmarks:,} of the rows"
 
-    def tuned(self, task: Task, folds: list[Fold], seed: int) -> "Kernel":
+    def begin(self, task: Task, folds: Folds, seed: int) -> Start:
+        tuned = self._tuned(folds.for_tuning(task, _TUNING_ROWS, seed), task.features.has_table)
+        if not folds.rows_are_independent:
+            return tuned, None, None
+        return tuned, *tuned._fit_leaving_out(task, folds.scored_rows, seed)
+
+    def _tuned(self, splits: list[tuple[Task, Task]], has_table: bool) -> "Kernel":
         """One setting after another, by the squared error on held-out rows."""
-        splits = tuning_splits(task, folds, _TUNING_ROWS, seed)
 
         @cache
         def distances(by_relevance: bool) -> list[list[np.ndarray]]:
@@ -188,7 +195,7 @@ class Kernel(ShortcutMember):
             return sum(kernel._error(*split, *between) for split, between in pairs)
 
         best = self
-        if task.features.has_table:
+        if has_table:
             best = min(best, replace(best, by_relevance=True), key=error)
         best = min([best, *(replace(best, penalty=value) for value in _PENALTIES)], key=error)
         best = min([best, *(replace(best, power=p, gamma=g) for p, g in _SHAPES)], key=error)
@@ -201,20 +208,22 @@ class Kernel(ShortcutMember):
         return test.weights @ row_norms(misses, squared=True)
 
     def fit(self, task: Task, seed: int) -> KernelModel:
-        if _n_landmarks(task) < len(task):
+        if self._n_landmarks(task) < len(task):
             return self._fit_on_landmarks(task, seed)[0]
         return self._fit_exactly(task)[0]
 
-    def fit_leaving_out(self, task: Task, seed: int) -> tuple[KernelModel, np.ndarray]:
-        targets = task.indicators().toarray()
-        if _n_landmarks(task) == len(task):
+    def _fit_leaving_out(
+        self, task: Task, scored: np.ndarray, seed: int
+    ) -> tuple[KernelModel, np.ndarray]:
+        targets = task.indicators()[scored].toarray()
+        if self._n_landmarks(task) == len(task):
             model, factor = self._fit_exactly(task)
             diagonal = row_norms(_inverted(factor).T, squared=True)
-            return model, targets - model.coefficients / diagonal[:, None]
+            return model, targets - model.coefficients[scored] / diagonal[scored, None]
         model, whitening, factor = self._fit_on_landmarks(task, seed)
         whitening = linalg.solve_triangular(factor, whitening, lower=True, check_finite=False)
-        gains = (self.penalty / self._penalties(task)).astype(np.float32)
-        for rows, block in model.kernel_blocks(task.features):
+        gains = (self.penalty / self._penalties(task)[scored]).astype(np.float32)
+        for rows, block in model.kernel_blocks(task.features.take(scored)):
             whitened = linalg.blas.strmm(1, whitening, block.T, lower=True).T
             leverages = np.minimum(gains[rows] * row_norms(whitened, squared=True), 0.999)
             misses = targets[rows] - block @ model.coefficients
@@ -249,7 +258,9 @@ class Kernel(ShortcutMember):
         self, task: Task, seed: int
     ) -> tuple[KernelModel, np.ndarray, np.ndarray]:
         """Ridge regression on the features `whitening @ kernel`, and its matrix's factor."""
-        chosen = np.sort(np.random.default_rng(seed).permutation(len(task))[: _n_landmarks(task)])
+        chosen = np.sort(
+            np.random.default_rng(seed).permutation(len(task))[: self._n_landmarks(task)]
+        )
         landmarks = task.features.take(chosen)
         model = self._placed(task, landmarks)
         whitening = _inverted(_cholesky(model.kernel_matrix(landmarks), 5e-3))

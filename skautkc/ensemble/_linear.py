@@ -8,16 +8,8 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from skautkc.ensemble._features import Features, narrow
-from skautkc.ensemble._folds import Fold
-from skautkc.ensemble._member import (
-    Device,
-    Member,
-    Model,
-    Task,
-    spread_over_classes,
-    tuning_splits,
-)
+from skautkc.ensemble._members import Member, Model, Start, spread
+from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
 _N_BINS = 8
 _MAX_BINNED_COLUMNS = 100
@@ -27,21 +19,20 @@ _TUNING_ROWS = 3_000
 # L-BFGS holds some 25 copies of the coefficients, in float64.
 _MAX_COEFFICIENTS = 2_000_000
 _MAX_AUTO_COEFFICIENTS = 500_000
+# It also holds the scores of all its rows for all the classes.
+_MAX_SCORES = 2**25
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class LinearModel(Model):
     edges: np.ndarray
     columns: np.ndarray
     coefficients: np.ndarray
     intercepts: np.ndarray
-    known_classes: np.ndarray
-    n_classes: int
 
     def scores(self, features: Features, device: Device) -> np.ndarray:
         logits = _design(features, self.edges)[:, self.columns] @ self.coefficients
-        proba = special.softmax(logits + self.intercepts, axis=1)
-        return spread_over_classes(proba, self.known_classes, self.n_classes)
+        return special.softmax(logits + self.intercepts, axis=1)
 
 
 def _edges(features: Features) -> np.ndarray:
@@ -80,25 +71,34 @@ class Linear(Member):
         return None
 
     def approximation(self, task: Task) -> str | None:
+        limits = []
         if _n_coefficients(task) > _MAX_COEFFICIENTS:
-            return f"it reads only the {_MAX_COEFFICIENTS // task.n_classes:,} commonest features"
-        return None
+            limits.append(f"the {_MAX_COEFFICIENTS // task.n_classes:,} commonest features")
+        if len(task) * task.n_classes > _MAX_SCORES:
+            limits.append(f"about {_MAX_SCORES // task.n_classes:,} of the rows")
+        return f"it reads only {', and '.join(limits)}" if limits else None
 
-    def tuned(self, task: Task, folds: list[Fold], seed: int) -> "Linear":
+    def begin(self, task: Task, folds: Folds, seed: int) -> Start:
         """Weaken the penalty for as long as the held-out log-loss falls."""
-        splits = tuning_splits(task, folds, _TUNING_ROWS, seed)
+        splits = folds.for_tuning(task, _TUNING_ROWS, seed)
         best, least = self, np.inf
         for inverse_penalty in (0.03, 0.2, 1.5, 10.0):
             candidate, loss = replace(self, inverse_penalty=inverse_penalty), 0.0
             for train, test in splits:
-                scores = candidate.fit(train, seed).scores(test.features, task.device)
+                model = candidate.fit_known(train, seed)
+                scores = model.scores(test.features, task.device)
+                scores = np.nan_to_num(spread(scores, model.known_classes, task.n_classes))
                 loss -= test.weights @ np.log(scores[np.arange(len(test)), test.codes] + 1e-4)
             if loss >= least:
                 break
             best, least = candidate, loss
-        return best
+        return best, None, None
 
     def fit(self, task: Task, seed: int) -> LinearModel:
+        if len(task) * task.n_classes > _MAX_SCORES:
+            sample = np.random.default_rng(seed).permutation(len(task))
+            one_of_each = np.unique(task.codes, return_index=True)[1]
+            task = task.take(np.union1d(sample[: _MAX_SCORES // task.n_classes], one_of_each))
         edges = _edges(task.features)
         X = _design(task.features, edges)
         commonest = np.argsort(-(X != 0).sum(axis=0), kind="stable")
@@ -111,6 +111,4 @@ class Linear(Member):
             coefficients = np.vstack([0 * coefficients, coefficients])
             intercepts = np.append(0, intercepts)
         coefficients = np.ascontiguousarray(coefficients.T, dtype=np.float32)
-        return LinearModel(
-            edges, columns, coefficients, intercepts, solver.classes_, task.n_classes
-        )
+        return LinearModel(edges, columns, coefficients, intercepts)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skautkc.ensemble._roster import BUILT_IN
+from skautkc.ensemble._classifier import BUILT_IN
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -13,7 +13,7 @@ def small_members():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("forest", "extra_trees"):
             patch.setitem(BUILT_IN, name, replace(BUILT_IN[name], n_trees=12))
-        patch.setitem(BUILT_IN, "network", replace(BUILT_IN["network"], max_epochs=2))
+        patch.setitem(BUILT_IN, "network", replace(BUILT_IN["network"], params={"max_epochs": 2}))
         yield
 
 

@@ -31,6 +31,25 @@ def test_a_member_that_knows_nothing_gets_next_to_no_weight(truth):
     assert fit(scores, codes).weights["noise"] < 0.03
 
 
+def test_many_classes_are_calibrated_from_a_few_ranks():
+    rng = np.random.default_rng(0)
+    logits = 2.5 * rng.normal(size=(1500, 400)).astype(np.float32)
+    codes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    scores = {"only": softmax(0.6 * logits, axis=1)}
+    proba = np.exp(fit(scores, codes).log_proba(scores))
+    assert np.abs(proba - softmax(logits, axis=1)).max(axis=1).mean() < 0.04
+
+
+def test_a_member_cannot_veto_a_class_that_it_never_saw(truth):
+    logits, codes = truth
+    blind = np.column_stack([softmax(logits[:, :9], axis=1), np.full(3000, np.nan, np.float32)])
+    vague = softmax(logits * (np.arange(10) == 9) + 0.5 * logits * (np.arange(10) < 9), axis=1)
+    scores = {"blind": blind, "informed": vague}
+    blend = Blend.fit(scores, codes, np.ones(3000), 0, informed=("informed",))
+    assert blend.weights["blind"] > 0.5
+    assert np.mean(blend.log_proba(scores).argmax(axis=1)[logits[:, 9] > 5] == 9) > 0.9
+
+
 def test_members_that_know_different_rows_both_count(truth):
     logits, codes = truth
     knows = (np.arange(3000) % 2 == 0)[:, None]

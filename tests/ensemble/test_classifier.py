@@ -1,5 +1,7 @@
 import os
 import pickle
+import tracemalloc
+import warnings
 
 import joblib
 import numpy as np
@@ -21,8 +23,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skautkc import AUTKCEnsembleClassifier, make_autkc_scorer, predict_top_k
 from skautkc.decision import AutoAcceptClassifier
-from skautkc.ensemble import _forest, _kernel
-from skautkc.ensemble._roster import BUILT_IN
+from skautkc.ensemble import _classifier, _forest, _kernel
+from skautkc.ensemble._classifier import BUILT_IN
 from skautkc.model_selection import gpu_workers
 from skautkc.persistence import load_model, save_model
 
@@ -74,7 +76,8 @@ def test_every_member_takes_every_kind_of_input(tickets, kind):
         "categories": frame[["channel"]].assign(topic=y),
         "constant": frame[[]].assign(shop="north"),
     }[kind]
-    model = ensemble(list(BUILT_IN)).fit(X, y)
+    has_terms = kind in ("texts", "sparse")
+    model = ensemble([name for name in BUILT_IN if has_terms or name != "matcher"]).fit(X, y)
     assert np.isfinite(model.decision_function(X)).all()
     assert kind == "constant" or model.score(X, y) > 0.95
 
@@ -83,9 +86,11 @@ def test_auto_says_what_it_leaves_out_or_approximates(tickets, monkeypatch):
     monkeypatch.setattr(_kernel, "_SPARSE_LIMITS", (100, 50))
     monkeypatch.setattr(_forest, "_MAX_SPARSE_COLUMNS", 10)
     model = ensemble().fit(tickets[0][["body"]], tickets[1])
-    assert model.member_notes_["kernel"] == "approximated: the kernel is built on 50 of the rows"
+    assert model.member_notes_["kernel"] == "left out: the matcher takes its place on text"
     assert model.member_notes_["forest"].startswith("left out: ")
     assert "forest" not in model.members_
+    notes = ensemble(["kernel"]).fit(*tickets).member_notes_
+    assert notes["kernel"] == "approximated: the kernel is built on 50 of the rows"
     model = ensemble(["extra_trees"]).fit(*tickets)
     assert model.member_notes_ == {"extra_trees": "approximated: the trees do not read the text"}
     reworded = tickets[0].assign(body="help")
@@ -97,8 +102,26 @@ def test_a_stored_model_predicts_the_same(fitted, tickets, tmp_path):
     assert b"skautkc.ensemble._" not in pickle.dumps(fitted)
     for loaded in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         np.testing.assert_array_equal(*(m.predict_proba(tickets[0]) for m in (loaded, fitted)))
-        np.testing.assert_array_equal(loaded.cv_proba_, fitted.cv_proba_)
         assert (loaded.weights_, loaded.cv_scores_) == (fitted.weights_, fitted.cv_scores_)
+
+
+def test_too_many_rows_and_classes_are_refused_at_once():
+    with pytest.raises(ValueError, match=r"at most 1,500,000,000 rows times.*Use AUTKCClassifier"):
+        ensemble().fit(np.zeros((500_000, 1)), np.arange(500_000) % 5000)
+
+
+def test_many_small_classes_warn_once_and_are_predicted_in_blocks(monkeypatch, recwarn):
+    X = np.random.default_rng(0).normal(size=(10_000, 2))
+    warnings.simplefilter("always")
+    model = ensemble(["forest", "linear"]).fit(X[:100], np.arange(100) % 60)
+    assert len(recwarn) <= 1
+    expected = model.classes_[model.predict_proba(X).argmax(axis=1)]
+    monkeypatch.setattr(_classifier, "_BLOCK_CELLS", 2**14)
+    tracemalloc.start()
+    labels, peak = model.predict(X), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.mean(labels == expected) > 0.999
+    assert peak < 4 * 10_000 * 60
 
 
 def test_a_users_member_needs_pickle(blobs, tmp_path):
@@ -200,6 +223,12 @@ def refit_and_compare(serial, tickets, n_jobs=None):
     np.testing.assert_array_equal(model.cv_proba_, serial.cv_proba_)
     np.testing.assert_array_equal(*(m.predict_proba(tickets[0]) for m in (model, serial)))
     return model
+
+
+def test_the_multiprocessing_backend_gives_the_serial_result(blobs):
+    serial = ensemble(["forest", "kernel"]).fit(*blobs)
+    with joblib.parallel_config("multiprocessing"):
+        refit_and_compare(serial, blobs, n_jobs=2)
 
 
 def test_threads_give_the_serial_result(serial, tickets):

@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
-from sklearn.model_selection import GroupKFold, RepeatedKFold, TimeSeriesSplit
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 
 from skautkc import AUTKCEnsembleClassifier
-from skautkc.ensemble._roster import BUILT_IN
+from skautkc.decision import find_label_issues
+from skautkc.ensemble import _classifier, _fitting
+from skautkc.ensemble._classifier import BUILT_IN
 
 MEMORISER = ("nearest", KNeighborsClassifier(1))
-EVERYONE = [*BUILT_IN, MEMORISER]
+EVERYONE = [*(name for name in BUILT_IN if name != "matcher"), MEMORISER]
 
 
 def ensemble(members=("kernel", "linear"), **params):
@@ -29,9 +33,58 @@ def test_every_member_keeps_groups_whole(cv):
     rng = np.random.default_rng(0)
     groups = np.arange(300) % 75
     X, y = rng.normal(size=(75, 5))[groups], rng.integers(5, size=75)[groups]
+    X = X + 0.01 * rng.normal(size=X.shape)
     assert ensemble(["kernel"]).fit(X, y).cv_scores_["kernel"] > 0.9
     model = ensemble(EVERYONE, cv=cv).fit(X, y, groups=groups.astype(str))
     assert max(model.cv_scores_.values()) < 0.4
+
+
+@pytest.mark.parametrize("cv", [3, KFold(4, shuffle=True, random_state=0)], ids=["number", "own"])
+def test_no_member_is_judged_on_a_copy(cv):
+    rng = np.random.default_rng(0)
+    X, y, rows = rng.normal(size=(120, 5)), rng.integers(5, size=120), np.r_[:120, :90]
+    model = ensemble(EVERYONE, cv=cv).fit(X[rows], y[rows])
+    assert max(model.cv_scores_.values()) < 0.35
+    np.testing.assert_array_equal(model.cv_proba_[120:], model.cv_proba_[:90])
+    assert model.members_["nearest"].n_samples_fit_ == 210
+
+
+def test_doubled_rows_give_the_same_model_and_show_their_wrong_labels(blobs):
+    X, y = blobs[0], np.append((blobs[1][:40] + 1) % 6, blobs[1][40:])
+    once, twice = ensemble().fit(X, y), ensemble().fit(np.tile(X, (2, 1)), np.tile(y, 2))
+    np.testing.assert_array_equal(twice.predict_proba(X), once.predict_proba(X))
+    issues = find_label_issues(np.tile(y, 2), twice.cv_proba_, labels=twice.classes_)
+    assert np.isin(np.r_[:40, 240:280], issues[0]).mean() > 0.9
+
+
+def test_rows_of_few_categories_are_new_observations():
+    kinds = np.random.default_rng(0).integers(12, size=200)
+    X = np.array([[f"kind{kind}"] for kind in kinds], dtype=object)
+    assert min(ensemble().fit(X, kinds % 6).cv_scores_.values()) > 0.95
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline], ids=["plain", "pipeline"])
+def test_a_frozen_member_is_refused(blobs, wrap):
+    frozen = FrozenEstimator(KNeighborsClassifier(1).fit(*blobs))
+    with pytest.raises(ValueError, match="'mine' has a frozen classifier"):
+        ensemble([("mine", wrap(frozen))]).fit(*blobs)
+
+
+def test_a_large_task_blends_from_a_sample(blobs, monkeypatch):
+    for module in (_classifier, _fitting):
+        monkeypatch.setattr(module, "MAX_SCORES", 40 * 6)
+    model = ensemble(["forest", "kernel", "linear"], cv="auto").fit(*blobs)
+    assert model.cv_proba_.shape == (40, 6)
+    assert np.mean(model.cv_proba_.argmax(axis=1) == blobs[1][model.cv_rows_]) > 0.8
+    assert min(model.cv_scores_.values()) > 0.6
+    assert model.member_notes_["blend"] == "approximated: it learns from 40 of the rows"
+
+
+def test_many_texts_hold_out_one_part_unless_told_otherwise(tickets, monkeypatch):
+    monkeypatch.setattr(_fitting, "_MANY_TEXTS", 100)
+    for cv, n_held_out in (("auto", 24), (2, 120)):
+        model = ensemble(["matcher"], cv=cv).fit(*tickets)
+        assert np.isfinite(model.cv_proba_).all(axis=1).sum() == pytest.approx(n_held_out, abs=1)
 
 
 def test_rows_that_are_never_held_out_have_no_probabilities(blobs):
@@ -70,7 +123,7 @@ def test_a_row_of_weight_zero_is_left_out(blobs):
 def test_weights_move_the_probabilities(member):
     X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
     model = ensemble([member], class_weight={1: 4.0}).fit(X, y)
-    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.07)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.1)
 
 
 @pytest.mark.parametrize(

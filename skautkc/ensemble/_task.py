@@ -1,14 +1,21 @@
-"""Encoded rows on a common scale, which is what the members read."""
+"""What the members learn from: encoded rows on a common scale, their labels, and the folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from skautkc._codebook import Codebook
 from skautkc._columns import Table
 from skautkc._columns.scaling import Scaling
+from skautkc._held_out import Split
+
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "str | torch.device"
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,82 @@ class FeatureScaler:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "FeatureScaler":
         return cls(Scaling(**state["scaling"]), state["columns_with_gaps"], state["sparse_scaling"])
+
+
+@dataclass(frozen=True)
+class Task:
+    """Training rows, with each one's position in `classes` and a positive weight of mean 1.
+
+    A row stands for `copies` of the user's rows, and has all their weight.
+    """
+
+    features: Features
+    codes: np.ndarray
+    weights: np.ndarray
+    copies: np.ndarray
+    classes: np.ndarray
+    groups: np.ndarray | None = None
+    is_text: bool = False
+    codebook: Codebook | None = None
+    descriptions: Table | None = None
+    """The encoded descriptions of all the codes, inner ones included."""
+    device: Device = "auto"
+    verbose: bool | str = False
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=self.n_classes)
+
+    @property
+    def sample_weight(self) -> np.ndarray | None:
+        return None if np.ptp(self.weights) == 0 else self.weights
+
+    def take(self, rows: np.ndarray) -> "Task":
+        return replace(
+            self,
+            features=self.features.take(rows),
+            codes=self.codes[rows],
+            weights=self.weights[rows],
+            copies=self.copies[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+    def among(self, classes: np.ndarray) -> "Task":
+        """With only the classes at these sorted positions, which include all that have rows."""
+        return replace(
+            self, codes=np.searchsorted(classes, self.codes), classes=self.classes[classes]
+        )
+
+    def indicators(self) -> csr_array:
+        """A row for each training row, with a 1 in the column of its class."""
+        entries = np.ones(len(self), np.float32), self.codes, np.arange(len(self) + 1)
+        return csr_array(entries, shape=(len(self), self.n_classes))
+
+
+@dataclass(frozen=True)
+class Folds:
+    splits: list[Split]
+    scored_rows: np.ndarray
+    """The held-out rows that the blend learns from, sorted: all, or a sample."""
+    rows_are_independent: bool
+    """If so, a member may hold out any rows that it likes instead."""
+
+    def for_tuning(self, task: Task, max_rows: int, seed: int) -> list[tuple[Task, Task]]:
+        """Training and held-out samples, from as many folds as it takes to compare settings."""
+        rng, pairs, n_held_out = np.random.default_rng(seed), [], 0
+        for split in self.splits[:5]:
+            train, test = (np.sort(rng.permutation(rows)[:max_rows]) for rows in split)
+            if np.ptp(task.codes[train]) > 0 and n_held_out < 1000:
+                pairs.append((task.take(train), task.take(test)))
+                n_held_out += len(test)
+        return pairs
 
 
 def _sparse_scaling(matrix: csr_array) -> csr_array:
