@@ -55,7 +55,9 @@ def main() -> None:
     args = parser.parse_args()
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pandas", "polars", "skautkc.datasets"])
+    context.set_forkserver_preload(
+        ["pandas", "polars", "pyarrow.compute", "pyarrow.csv", "skautkc.datasets"]
+    )
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,

@@ -38,6 +38,7 @@ _TIME = (
     r"(?:\s*(?P<half>[AaPp])\.?[Mm]\.?)?"
 )
 _CLOCK_TIME = re.compile(_TIME)
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # as East Asian keyboards type
 _LONGEST = 400  # characters; the largest float has 309 digits
 
 
@@ -55,7 +56,7 @@ class NumberFormat(NamedTuple):
 
 def _read_number(cell: str, decimal: str) -> tuple[float | None, str]:
     """The number and its unit."""
-    cell = cell.strip()
+    cell = _tidy(cell)
     if "_" not in cell and (decimal == "." or "." not in cell):
         try:
             return float(cell or "nan"), ""
@@ -130,11 +131,11 @@ def _read_numbers(cells: list[str], decimal: str, max_strays: int) -> tuple[dict
     bare = by_unit.pop("", {})
     unit = max(by_unit, key=lambda unit: len(by_unit[unit]), default="")
     numbers = by_unit.get(unit, {})
-    if re.fullmatch(_CURRENCY, unit):
-        numbers |= bare
-    elif len(numbers) >= len(bare):
-        # 0.5 beside 50% may be on another scale, but zero and NaN are the same on all.
-        numbers |= {cell: number for cell, number in bare.items() if not abs(number) > 0}
+    # 0.5 beside 50% may be on another scale, but zero is the same on all, and $5 is 5.
+    is_money = re.fullmatch(_CURRENCY, unit)
+    alike = {cell: number for cell, number in bare.items() if is_money or not abs(number) > 0}
+    if len(numbers) > len(bare) - len(alike):
+        numbers |= alike
     else:
         numbers, unit = bare, ""
     return (numbers, unit) if len(cells) - len(numbers) <= max_strays else ({}, "")
@@ -196,7 +197,7 @@ class DateFormat(NamedTuple):
 
 def _read_date(cell: str) -> tuple[dt.datetime | None, dt.datetime | None]:
     """The moment if the day comes first, and the moment if the month does."""
-    cell = cell.strip()
+    cell = _tidy(cell)
     if _ISO_DAY.match(cell):
         try:
             return (dt.datetime.fromisoformat(cell),) * 2
@@ -266,6 +267,10 @@ def _read_all(
         elif n_seen - len(values) > max_strays:
             return {}
     return values
+
+
+def _tidy(cell: str) -> str:
+    return (cell if cell.isascii() or len(cell) > _LONGEST else cell.translate(_NARROW)).strip()
 
 
 def _distinct(cells: Iterable[str]) -> list[str]:

@@ -1,27 +1,28 @@
-"""NumPy's .npy and .npz files, and SciPy's sparse .npz. Pickles are always refused."""
+"""Formats that store their types: NumPy's, SciPy's, svmlight and Parquet. No pickle is read."""
 
+import codecs
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
 from scipy import sparse
 
 from skautkc._warn import warn_user
-from skautkc.datasets._columns import ColumnChoice, ColumnFinder, Contents, default_names
-from skautkc.datasets._labels import check_label_array
+from skautkc.datasets._files import open_decompressed
+from skautkc.datasets._labels import check_label_array, text_array
+from skautkc.datasets._request import Columns, Contents, Request
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FEATURE_ARRAYS = {"x", "data", "features"}
 _LABEL_ARRAYS = {"y", "target", "targets", "label", "labels"}
-
-
-def read_npy(path: Path, choice: ColumnChoice, mmap: bool) -> Contents:
-    return _split_columns(load_npy(path, mmap), path, choice)
 
 
 def load_npy(path: Path, mmap: bool = False) -> np.ndarray:
@@ -32,105 +33,92 @@ def load_npy(path: Path, mmap: bool = False) -> np.ndarray:
             return np.lib.format.read_array(stream, allow_pickle=False)
 
 
-def read_npz(path: Path, choice: ColumnChoice, wants_labels: bool) -> Contents:
+def read_npz(request: Request, wants_labels: bool) -> Contents:
     """In an archive, names choose arrays, and positions choose the features' columns."""
+    path = request.path
     with _open_npz(path) as archive:
         if {"format", "shape", "data"} <= set(archive.files):
             with _errors_naming(path):
                 matrix = sparse.load_npz(path)
                 if matrix.format in ("csr", "csc", "bsr"):
                     matrix.check_format()  # SciPy's routines trust the indices
-            return _split_columns(sparse.csr_matrix(matrix), path, choice)
+            return split_columns(sparse.csr_matrix(matrix), request)
 
-        labels_name = None
-        if isinstance(choice.target, str):
-            labels_name = _find_array(archive, path, choice.target)
-            choice = replace(choice, target=None)
-        elif choice.target is None and wants_labels:
-            labels_name = _conventional_array(archive, path, _LABEL_ARRAYS, "target")
+        labels = None
+        if isinstance(request.target, str):
+            labels, request = _find(archive, path, request.target), replace(request, target=None)
+        elif request.target is None and wants_labels:
+            labels = _conventional(archive, path, _LABEL_ARRAYS, "target")
 
-        if choice.columns and len(choice.columns) == 1 and isinstance(choice.columns[0], str):
-            features_name = _find_array(archive, path, choice.columns[0])
-            choice = replace(choice, columns=None)
-        else:
-            features_name = _guess_features(archive, path, labels_name)
-            if wants_labels and not labels_name and choice.target is None and archive.files[1:]:
-                warn_user(
-                    f"{path} holds the arrays {archive.files}, and none is loaded as labels. Name "
-                    f"them with target=, or pass columns={features_name!r} if there are none."
-                )
-
-        contents = _split_columns(_load_member(archive, path, features_name), path, choice)
-        if labels_name is None:
-            return contents
-        labels = check_label_array(_load_member(archive, path, labels_name), path)
-        return replace(contents, target=labels)
+        others = [name for name in archive.files if name != labels]
+        if request.columns and len(request.columns) == 1 and isinstance(request.columns[0], str):
+            name: str | None = _find(archive, path, request.columns[0])
+            request = replace(request, columns=None)
+        elif len(others) == 1:
+            name = others[0]
+        elif not (name := _conventional(archive, path, _FEATURE_ARRAYS, "columns")):
+            raise ValueError(
+                f"{path} holds the arrays {archive.files}. Name the features with columns=, and "
+                "the labels with target=."
+            )
+        elif wants_labels and not labels and request.target is None:
+            warn_user(
+                f"{path} holds the arrays {archive.files}, and none is loaded as labels. Name "
+                f"them with target=, or pass columns={name!r} if there are none."
+            )
+        contents = split_columns(_load(archive, path, name or ""), request)
+        if labels is not None:
+            contents.target = check_label_array(_load(archive, path, labels), path)
+        return contents
 
 
 def load_npz_labels(path: Path, name: str | int | None) -> np.ndarray:
     with _open_npz(path) as archive:
         if name is None:
-            name = _conventional_array(archive, path, _LABEL_ARRAYS, "target")
+            name = _conventional(archive, path, _LABEL_ARRAYS, "target")
         if name is None and len(archive.files) != 1:
             raise ValueError(f"{path} holds the arrays {archive.files}. Name one with target=.")
-        return _load_member(archive, path, _find_array(archive, path, name or 0))
+        return _load(archive, path, _find(archive, path, name or 0))
 
 
-def _split_columns(matrix: Any, path: Path, choice: ColumnChoice) -> Contents:
+def split_columns(matrix: np.ndarray | sparse.csr_matrix, request: Request) -> Contents:
+    path, labels = request.path, None
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or 0 in matrix.shape:
         raise ValueError(
             f"{path} holds an array of shape {matrix.shape} and type {matrix.dtype}, but features "
             "are real numbers in the shape (n_samples, n_features)."
         )
-    labels = None
-    if choice != ColumnChoice():
-        positions, target = choice.resolve(ColumnFinder(path, matrix.shape[1]))
+    columns = Columns(path, matrix.shape[1])
+    if request.target is not None or request.columns or request.drop:
+        features, target = columns.choose(request)
         if target is not None:
             column = matrix[:, [target]]
-            labels = column.toarray() if sparse.issparse(column) else np.array(column)
-            labels = check_label_array(labels, path)
-        matrix = _take_columns(matrix, positions, path)
-    names = None if sparse.issparse(matrix) else default_names(matrix.shape[1])
+            labels = np.array(column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
+        if features == list(range(features[0], features[-1] + 1)):
+            matrix = matrix[:, features[0] : features[-1] + 1]
+        elif isinstance(matrix, np.memmap):
+            raise ValueError(
+                f"{path}: with mmap=True the features must be adjacent columns, because any others "
+                "have to be copied into memory. Pass mmap=False."
+            )
+        else:
+            matrix = matrix[:, features]
+    names = None if sparse.issparse(matrix) else columns.feature_names(range(matrix.shape[1]))
     return Contents(matrix, labels, names)
 
 
-def _take_columns(matrix: Any, positions: list[int], path: Path) -> Any:
-    first, last = positions[0], positions[-1]
-    if positions == list(range(first, last + 1)):
-        return matrix[:, first : last + 1]
-    if isinstance(matrix, np.memmap):
-        raise ValueError(
-            f"{path}: with mmap=True the features must be adjacent columns, because any others "
-            "have to be copied into memory. Pass mmap=False."
-        )
-    return matrix[:, positions]
-
-
-def _conventional_array(archive: NpzFile, path: Path, names: set[str], argument: str) -> str | None:
+def _conventional(archive: NpzFile, path: Path, names: set[str], argument: str) -> str | None:
     matches = [name for name in archive.files if name.lower() in names]
     if len(matches) > 1:
         raise ValueError(f"{path} holds the arrays {matches}. Choose one with {argument}=.")
     return matches[0] if matches else None
 
 
-def _guess_features(archive: NpzFile, path: Path, labels_name: str | None) -> str:
-    others = [name for name in archive.files if name != labels_name]
-    if len(others) == 1:
-        return others[0]
-    name = _conventional_array(archive, path, _FEATURE_ARRAYS, "columns")
-    if name is None:
-        raise ValueError(
-            f"{path} holds the arrays {archive.files}. Name the features with columns=, and the "
-            "labels with target=."
-        )
-    return name
+def _find(archive: NpzFile, path: Path, key: str | int) -> str:
+    return archive.files[Columns(path, len(archive.files), archive.files, kind="array").find(key)]
 
 
-def _find_array(archive: NpzFile, path: Path, key: str | int) -> str:
-    return archive.files[ColumnFinder(path, len(archive.files), archive.files).find(key)]
-
-
-def _load_member(archive: NpzFile, path: Path, name: str) -> np.ndarray:
+def _load(archive: NpzFile, path: Path, name: str) -> np.ndarray:
     with _errors_naming(path):
         return np.asarray(archive[name])
 
@@ -153,3 +141,105 @@ def _errors_naming(path: Path) -> Iterator[None]:
         if "object" in str(error).lower():
             advice = " Python objects are never unpickled: save text with .astype(str)."
         raise ValueError(f"Could not read {path}: {str(error).rstrip('.')}.{advice}") from error
+
+
+def read_svmlight(path: Path, n_features: int | None, zero_based: bool) -> Contents:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    with open_decompressed(path) as stream:
+        if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            stream.seek(0)
+        try:
+            # zero_based="auto" would shift the columns of a file that happens not to use index 0.
+            data, labels = load_svmlight_file(stream, zero_based=zero_based)
+        except (ValueError, OverflowError) as error:
+            raise ValueError(
+                f"Could not read {path} as svmlight: {str(error).rstrip('.')}. It must be ASCII or "
+                "UTF-8 text, with one numeric label and then rising index:value pairs on each "
+                "line, and LF or CRLF line endings."
+            ) from error
+    if not len(labels):
+        raise ValueError(f"{path} has no rows of data.")
+
+    if n_features is not None:
+        if data.shape[1] > n_features:
+            advice = " Pass zero_based=False if its indices start at 1." if zero_based else ""
+            raise ValueError(
+                f"{path} needs {data.shape[1]} columns, but n_features is {n_features}. Load "
+                f"every file with an n_features that fits the widest.{advice}"
+            )
+        data.resize(len(labels), n_features)
+
+    if (np.abs(labels) >= 2**53).any():
+        raise ValueError(f"{path} has labels past 2**53, which would be rounded. Renumber them.")
+    if np.array_equal(labels, labels.round(), equal_nan=True):
+        labels = np.ma.array(np.nan_to_num(labels), np.int64, mask=np.isnan(labels))
+    return Contents(data, labels, None)
+
+
+def read_parquet(request: Request) -> Contents:
+    """pandas' index comes last, past the table's width, so that only its name can choose it."""
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with request.path.open("rb") as stream, _errors_naming(request.path):
+        schema = pq.read_schema(stream)
+        frame = pd.read_parquet(stream, engine="pyarrow")
+        if described := (schema.pandas_metadata or {}).get("columns", []):
+            for column in described:  # Arrow itself restores only categories that are strings
+                if column["pandas_type"] == "categorical" and column["name"] in frame:
+                    frame[column["name"]] = frame[column["name"]].astype("category")
+        else:  # as floats, long codes with a gap among them would be rounded
+            whole = [field.name for field in schema if pa.types.is_integer(field.type)]
+            if gappy := [name for name in whole if frame[name].hasnans]:
+                frame[gappy] = pd.read_parquet(
+                    stream, columns=gappy, dtype_backend="numpy_nullable"
+                )
+    if not len(frame):
+        raise ValueError(f"{request.path} has no rows of data.")
+    width, index = frame.shape[1], frame.index.to_frame(index=False)
+    named = index.loc[:, [name is not None for name in frame.index.names]]
+    frame = pd.concat([frame.reset_index(drop=True), named], axis=1)
+    columns = Columns(request.path, width, list(map(str, frame.columns)))
+    features, target = columns.choose(request)
+    left_out = []
+    if request.columns is None and features[1:] and columns.may_be_index(features[0]):
+        left_out.append(f"a saved row index (column {features.pop(0)})")
+    frame.columns = range(frame.shape[1])
+    labels = None if target is None else _as_labels(frame[target], columns, target)
+    data = frame[features]
+    if request.as_frame:
+        text = set(map(columns.find, request.text_columns)).intersection(features)
+        for position in text:
+            data = data.copy(deep=False)
+            data[position] = data[position].astype(object).map(str, na_action="ignore")
+    else:
+        numeric = ("boolean", "integer", "floating", "decimal", "empty")
+        for position in features:
+            if pd.api.types.infer_dtype(data[position]) not in numeric:
+                raise ValueError(
+                    f"{request.path}, {columns.describe(position)}: its type is not numeric. "
+                    "Pass as_frame=True to keep it as it is, or leave it out with drop=. If it "
+                    "holds embeddings, save them with np.save('X.npy', np.stack(frame[column])), "
+                    "and load that with this file as target_file=."
+                )
+        is_single = all(str(dtype).lower() == "float32" for dtype in data.dtypes)
+        data = data.to_numpy(np.float32 if is_single else np.float64, copy=True, na_value=np.nan)
+    return Contents(data, labels, columns.feature_names(features), left_out)
+
+
+def _as_labels(column: "pd.Series", columns: Columns, position: int) -> np.ndarray:
+    """Numbers as they are stored, masked where they are missing, and otherwise strings."""
+    try:
+        codes, distinct = column.factorize()
+    except TypeError:
+        raise ValueError(
+            f"{columns.path}: {columns.describe(position)} holds lists or records, but the labels "
+            "must be one number or string a row."
+        ) from None
+    values = np.asarray(distinct.infer_objects())
+    if values.dtype != object and len(values):
+        return np.ma.array(values[codes], mask=codes < 0)
+    spelt = [value.decode() if isinstance(value, bytes) else str(value) for value in values]
+    return text_array([*spelt, ""], codes)

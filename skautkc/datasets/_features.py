@@ -4,27 +4,31 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csr_matrix, issparse
 from sklearn.utils import Bunch
 
+from skautkc._optional import needs_extra
 from skautkc._validation import check_choice, check_count, check_flag
-from skautkc.datasets._arrays import read_npy, read_npz
-from skautkc.datasets._columns import Column, ColumnChoice, Contents
+from skautkc._warn import warn_user
+from skautkc.datasets import _arrays
 from skautkc.datasets._files import FORMATS, format_of
-from skautkc.datasets._header import check_label_column, settle_header
-from skautkc.datasets._label_file import read_label_file
-from skautkc.datasets._labels import warn_of_lookalikes
-from skautkc.datasets._pandas import to_frame, to_series
-from skautkc.datasets._parquet import open_parquet
-from skautkc.datasets._svmlight import read_svmlight
-from skautkc.datasets._table import Table
-from skautkc.datasets._text import TextTable
-from skautkc.datasets._text_cells import THOUSANDS
-from skautkc.datasets._text_file import TextOptions
-from skautkc.datasets._text_rows import WHITESPACE
+from skautkc.datasets._labels import (
+    check_label_array,
+    clean_labels,
+    describe_unlabelled,
+    find_unlabelled,
+)
+from skautkc.datasets._request import Column, Columns, Contents, Request
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CELL_FORMATS = ("csv", "workbook", "json")
 
 
 def load_features(
@@ -37,9 +41,9 @@ def load_features(
     format: str | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
     encoding: str = "utf-8",
-    skip_rows: int = 0,
+    skip_rows: int | None = None,
     na_values: str | float | Iterable[str | float] | None = None,
     mmap: bool = False,
     n_features: int | None = None,
@@ -47,15 +51,17 @@ def load_features(
     return_X_y: bool = False,
     as_frame: bool = False,
     text_columns: Column | Iterable[Column] | None = None,
-    skip_footer: int = 0,
+    skip_footer: int | None = None,
     thousands: str | None = None,
     quoting: bool | None = None,
-) -> Bunch | tuple[Any, Any]:
+    sheet: Column | None = None,
+) -> Bunch | tuple["np.ndarray | csr_matrix | pd.DataFrame", "np.ndarray | pd.Series | None"]:
     """Load features, and their labels, from a file.
 
-    Reads CSV and TSV, Parquet, ``.npy``, ``.npz`` and svmlight. Text formats may be compressed
-    (``.gz``, ``.bz2``, ``.xz``, ``.zip``). CSV and Parquet need the ``tables`` extra. Nothing is
-    ever unpickled.
+    Reads CSV and TSV, workbooks, JSON records and Parquet, which need the ``tables`` extra, and
+    ``.npy``, ``.npz`` and svmlight. Text formats may be compressed (``.gz``, ``.bz2``, ``.xz``,
+    ``.zip``). Nothing is ever unpickled. Titles, totals, footers, a saved index and rows without a
+    label are left out, and one warning lists them. Doubt is an error that names an argument.
 
     Parameters
     ----------
@@ -66,31 +72,30 @@ def load_features(
         table loads with no labels, for prediction. In an ``.npz`` a name is an array's, and
         ``y``, ``target`` or ``labels`` is found unasked. svmlight files hold their own labels.
     target_file : str or path-like, default=None
-        A text, Parquet, ``.npy`` or ``.npz`` file with one label a row. `target` then refers
-        to this file, and is needed only if it has several columns. The CSV arguments
-        describe it too, unless `path` is a CSV file; `encoding` always does.
+        A file with one label a row. `target` then refers to this file, and is needed only if it
+        has several columns. The arguments for text describe it too, unless `path` is a CSV,
+        workbook or JSON file; `encoding` always does.
     columns : list of str or int, default=None
         The features, in the order wanted; by default all columns but the target. In an ``.npz``,
         one name chooses the features' array.
     drop : list of str or int, default=None
-        Columns to leave out. A pandas index in a Parquet file is left out unasked.
-    format : {"csv", "parquet", "npy", "npz", "svmlight"}, default=None
+        Columns to leave out.
+    format : {"csv", "workbook", "json", "parquet", "npy", "npz", "svmlight"}, default=None
         By default the suffix decides, and an unknown one means ``"csv"``.
     header : bool, default=None
-        CSV: whether the first row names the columns. Detected by default; doubt is an error.
+        Whether the table's first row names the columns. Detected by default.
     delimiter : str, default=None
         CSV: the separator. A comma, semicolon, tab or ``|`` is detected. ``r"\\s+"`` reads columns
         that are aligned with spaces.
-    decimal : {".", ","}, default="."
-        CSV: the decimal mark.
+    decimal : {".", ","}, default=None
+        The decimal mark. By default it is found for each column.
     encoding : str, default="utf-8"
-        The encoding of a CSV file and of `target_file`.
-    skip_rows : int, default=0
-        CSV: the number of lines above the table.
+        The encoding of a text file and of `target_file`.
+    skip_rows : int, default=None
+        The number of lines above the table. By default they are found; 0 says there are none.
     na_values : list of str or float, default=None
-        CSV: what marks a missing feature, such as ``"NA"`` or ``"?"``. An empty cell always does.
-        A number matches however it is written, so -999 also marks ``-999.0``. Labels are not
-        affected.
+        What marks a missing feature, besides an empty cell and, among numbers, marks such as
+        ``n/a``. -999 also matches ``-999.0``. Labels are not affected.
     mmap : bool, default=False
         ``.npy``: map the file read-only instead of reading it into memory.
     n_features : int, default=None
@@ -101,18 +106,21 @@ def load_features(
     return_X_y : bool, default=False
         Return ``(data, target)`` instead of a Bunch.
     as_frame : bool, default=False
-        Return a pandas frame, which may hold text, and the labels as a Series. In a CSV file, a
-        column stays text if any of its cells is no number, has a leading zero, or is a whole
-        number of more than 15 digits. Dates stay text too. Parquet columns keep their types.
+        Return a pandas frame, and the labels as a Series. Words, dates, times and codes such as
+        ``01067`` stay text. Parquet columns keep their types.
     text_columns : list of str or int, default=None
-        With `as_frame`: columns that stay text even if every cell looks like a number.
-    skip_footer : int, default=0
-        CSV: the number of lines below the table, not counting blank ones.
+        Columns that stay as written: features of a frame that look like numbers, or the labels,
+        whose spellings are otherwise joined.
+    skip_footer : int, default=None
+        The number of lines below the table, not counting blank ones. By default they are found; 0
+        says there are none.
     thousands : str, default=None
-        CSV: the character between groups of three digits.
+        The character between groups of three digits. A comma or a point also settles `decimal`.
     quoting : bool, default=None
-        CSV: whether double quotes enclose cells. By default they do, with a warning if they join
-        lines that look like whole rows.
+        CSV: whether double quotes enclose cells. By default they do, unless they would join lines
+        that look like whole rows, which is an error.
+    sheet : str or int, default=None
+        A workbook's sheet, by name or position. It is needed if several are filled.
 
     Returns
     -------
@@ -120,27 +128,12 @@ def load_features(
         data : ndarray, CSR matrix or DataFrame of shape (n_samples, n_features)
             float64 from text. Arrays keep their type, as does a Parquet table of float32.
         target : ndarray or Series of shape (n_samples,), or None
-            The labels as written: strings from CSV, even ``"7"``, and otherwise the stored type.
+            Strings from CSV, workbooks and JSON, even ``"7"``, and otherwise the stored type.
             Strings are Python objects if one is so long that a fixed width would waste memory.
         target_names : ndarray of shape (n_classes,), or None
             The distinct labels, sorted.
         feature_names : list of str, or None for sparse data
             The columns' names, or ``x0``, ``x1`` and so on.
-
-    Notes
-    -----
-    A CSV file needs no argument for a byte-order mark, any line ending, blank rows or trailing
-    separators. A column of ``True`` and ``False`` is 1 and 0. A row may have up to 2,000,000
-    characters. Blank rows between unlabelled samples get a warning, because predictions would not
-    line up with the file. So does a first row of ``0,1,2`` that may be a sample by chance.
-
-    In an ``.npz``, two candidates for the labels, such as ``y`` and ``labels``, are an error. If
-    none is found, a warning lists the other arrays.
-
-    Some things cannot be seen in a file. Without a header, an empty last column counts as a
-    trailing separator. Column names that are all plain numbers, such as years, may pass for a
-    sample, and a first sample that is all text may pass for the header of a frame. A named index
-    looks like any other column. ``1.200`` is 1.2 unless you pass ``decimal=","``.
 
     Examples
     --------
@@ -153,77 +146,87 @@ def load_features(
     >>> agents.data.tolist(), agents.target.tolist(), agents.feature_names
     ([[1.8, 76.0], [1.6, nan]], ['007', 'NA'], ['height', 'weight'])
     """
-    check_flag(return_X_y, "return_X_y")
-    check_flag(as_frame, "as_frame")
-    check_flag(mmap, "mmap")
-    check_flag(zero_based, "zero_based")
+    for name, flag in [("return_X_y", return_X_y), ("mmap", mmap), ("zero_based", zero_based)]:
+        check_flag(flag, name)
     if n_features is not None:
         check_count(n_features, "n_features")
-    options = TextOptions(
+    check_choice(decimal, "decimal", (None, ".", ","))
+    check_choice(thousands, "thousands", (None, *".,' \u2019\xa0\u202f".replace(decimal or "", "")))
+    request = Request(
+        _check_file(path, "path"),
+        target=None if target is None else _check_column(target, "target"),
+        columns=None if columns is None else _check_columns(columns, "columns"),
+        drop=_check_columns(drop, "drop"),
+        text_columns=_check_columns(text_columns, "text_columns"),
+        as_frame=check_flag(as_frame, "as_frame"),
         header=None if header is None else check_flag(header, "header"),
         delimiter=_check_delimiter(delimiter),
-        decimal=check_choice(decimal, "decimal", (".", ",")),
+        decimal=decimal or {".": ",", ",": "."}.get(thousands or ""),
         encoding=_check_encoding(encoding),
-        skip_rows=check_count(skip_rows, "skip_rows", minimum=0),
-        na_values=_as_strings(na_values),
-        skip_footer=check_count(skip_footer, "skip_footer", minimum=0),
-        thousands=check_choice(thousands, "thousands", (None, *THOUSANDS.replace(decimal, ""))),
+        skip_rows=_check_lines(skip_rows, "skip_rows"),
+        skip_footer=_check_lines(skip_footer, "skip_footer"),
+        na_values=tuple(str(mark).strip() for mark in _as_list(na_values)),
         quoting=None if quoting is None else check_flag(quoting, "quoting"),
+        sheet=None if sheet is None else _check_column(sheet, "sheet"),
     )
-    choice = ColumnChoice.from_arguments(target, columns, drop, text_columns)
-    file = _check_file(path, "path")
-    label_file = None if target_file is None else _check_file(target_file, "target_file")
+    file = request.path
     format = format_of(file) if format is None else check_choice(format, "format", FORMATS)
+    label_file = None if target_file is None else _check_file(target_file, "target_file")
+    # The labels are spelt as written if they are named among the text columns.
+    text_features = tuple(key for key in request.text_columns if key != request.target)
+    own = replace(
+        request, target=None if label_file else request.target, text_columns=text_features
+    )
 
-    own_choice = choice if label_file is None else replace(choice, target=None)
-    plain_text = TextOptions(encoding=options.encoding)
-    has_text = format == "csv" or (label_file is not None and format_of(label_file) == "csv")
-    in_use = {
-        "header, delimiter, decimal, thousands, quoting, skip_rows, skip_footer and na_values "
-        "apply only to csv files": not has_text and options != plain_text,
-        "text_columns applies only to csv and parquet files, with as_frame=True": (
-            bool(choice.text) and not (as_frame and format in ("csv", "parquet"))
-        ),
-        "mmap applies only to npy files": format != "npy" and mmap,
-        "n_features and zero_based apply only to svmlight files": (
-            format != "svmlight" and (n_features is not None or not zero_based)
-        ),
-        "target, columns and drop need a file with columns": (
-            format == "svmlight" and own_choice != ColumnChoice()
-        ),
-    }
-    for rule, is_broken in in_use.items():
-        if is_broken:
-            raise ValueError(f"{rule}, and {file} is read as {format}. See also format=.")
-
-    if format == "csv":
-        contents = _read_text(file, own_choice, options, as_frame)
-    elif format == "parquet":
-        with open_parquet(file) as table:
-            contents = _read_table(table, own_choice, as_frame)
-    elif format == "npy":
-        contents = read_npy(file, own_choice, mmap)
-    elif format == "npz":
-        contents = read_npz(file, own_choice, wants_labels=label_file is None)
-    else:
-        contents = read_svmlight(file, n_features, zero_based)
-
-    data, labels, n_rows = contents.data, contents.target, contents.data.shape[0]
-    if label_file is not None:
-        label_options = plain_text if format == "csv" else options
-        labels = read_label_file(label_file, choice.target, n_rows, label_options)
-    classes = None
-    if labels is not None:
-        if len(labels) != n_rows:
+    label_format = format_of(label_file) if label_file else None
+    in_use = {format, label_format} if label_format in _CELL_FORMATS else {format}
+    for names, formats, is_given in [
+        ("delimiter and quoting", ["csv"], delimiter or quoting is not None),
+        ("header and skip_rows", ["csv", "workbook"], header is not None or skip_rows),
+        ("skip_footer", ["csv", "workbook"], skip_footer),
+        ("decimal and na_values", _CELL_FORMATS, request.decimal == "," or request.na_values),
+        ("sheet", ["workbook"], sheet is not None),
+        ("mmap", ["npy"], mmap),
+        ("n_features and zero_based", ["svmlight"], n_features or not zero_based),
+    ]:
+        if is_given and in_use.isdisjoint(formats):
             raise ValueError(
-                f"{file} has {n_rows} rows of features, but {label_file or 'it'} has "
-                f"{len(labels)} labels. Blank rows do not count. If the labels have a header, "
-                "pass its name as target=, and remove any title above it."
+                f"{names} can apply only to {' and '.join(formats)} files, and {file} is read as "
+                f"{format}. See also format=."
             )
-        classes = np.unique(labels)
-        warn_of_lookalikes(classes, label_file or file)
+    if text_features and not (as_frame and format in (*_CELL_FORMATS, "parquet")):
+        raise ValueError("text_columns applies only to the target, or a table with as_frame=True.")
+    if format == "svmlight" and (own.target is not None or own.columns or own.drop):
+        raise ValueError(f"target, columns and drop need a file with columns, unlike {file}.")
+    if request.columns == ():
+        raise ValueError("columns must name at least one column.")
+
+    if format == "npy":
+        contents = _arrays.split_columns(_arrays.load_npy(file, mmap), own)
+    elif format == "npz":
+        contents = _arrays.read_npz(own, wants_labels=label_file is None)
+    elif format == "svmlight":
+        contents = _arrays.read_svmlight(file, n_features, zero_based)
+    else:
+        contents = _read_table(own, format)
+    if label_file is not None:
+        plain = Request(label_file, request.target, encoding=encoding)
+        described = replace(request, path=label_file, drop=(), text_columns=(), as_frame=False)
+        contents.target = _read_labels(plain if format in _CELL_FORMATS else described, contents)
+
+    data, labels = _labelled_rows(contents, replace(request, path=label_file or file))
+    if contents.left_out:
+        warn_user(f"{file}: left out {'; '.join(contents.left_out)}.")
+    if labels is not None and text_features == request.text_columns:
+        labels = clean_labels(labels, label_file or file)
+    classes = None if labels is None or return_X_y else np.unique(labels)
     if as_frame:
-        data, labels = to_frame(contents, file), None if labels is None else to_series(labels)
+        if issparse(data):
+            raise ValueError(f"{file} is sparse, and a frame would be dense. Omit as_frame.")
+        with needs_extra("tables"):
+            import pandas as pd
+        data, labels = pd.DataFrame(data, copy=False), None if labels is None else pd.Series(labels)
+        data.index, data.columns = pd.RangeIndex(len(data)), contents.feature_names
     if return_X_y:
         return data, labels
     return Bunch(
@@ -231,24 +234,60 @@ def load_features(
     )
 
 
-def _read_text(file: Path, choice: ColumnChoice, options: TextOptions, as_frame: bool) -> Contents:
-    table = TextTable(file, options)
-    settle_header(table, choice, as_frame)
-    if choice.target is not None and table.head:
-        from_the_end = isinstance(choice.target, int) and choice.target < 0
-        check_label_column(table, table.finder().find(choice.target), from_the_end)
-    return _read_table(table, choice, as_frame)
+def _read_table(request: Request, format: str, n_labels: int | None = None) -> Contents:
+    """With `n_labels`, the file holds only labels."""
+    with needs_extra("tables"):
+        import pandas  # noqa: F401
+        import pyarrow  # noqa: F401
 
+        from skautkc.datasets import _cells, _table
 
-def _read_table(table: Table, choice: ColumnChoice, as_frame: bool) -> Contents:
-    finder = table.finder()
-    features, target = choice.resolve(finder)
-    if as_frame:
-        contents = table.read_frame(features, target, set(map(finder.find, choice.text)))
+    if format == "parquet":
+        return _arrays.read_parquet(request)
+    if format == "csv":
+        cells = _cells.read_csv(request)
+    elif format == "workbook":
+        cells = _cells.read_workbook(request)
     else:
-        contents = table.read(features, target)
-    table.warn_of_saved_index(features, target)
-    return contents
+        cells = _cells.read_json(request)
+        request = replace(request, header=True, skip_rows=0, skip_footer=0)
+    if n_labels is not None:
+        return _table.read_labels(cells, request, n_labels)
+    return _table.read_table(cells, request)
+
+
+def _read_labels(request: Request, features: Contents) -> np.ndarray | None:
+    path, format = request.path, format_of(request.path)
+    if format == "npz":
+        return check_label_array(_arrays.load_npz_labels(path, request.target), path)
+    if format == "npy":
+        array = _arrays.load_npy(path)
+        if request.target is not None and array.ndim == 2:
+            array = array[:, Columns(path, array.shape[1]).find(request.target)]
+        return check_label_array(array, path)
+    contents = _read_table(replace(request, columns=()), format, features.data.shape[0])
+    features.left_out += [f"in {path.name}, {part}" for part in contents.left_out]
+    return contents.target
+
+
+def _labelled_rows(
+    contents: Contents, request: Request
+) -> tuple["np.ndarray | csr_matrix | pd.DataFrame", np.ndarray | None]:
+    data, labels, n_rows = contents.data, contents.target, contents.data.shape[0]
+    if labels is None:
+        return data, None
+    if len(labels) != n_rows:
+        raise ValueError(
+            f"There are {n_rows} rows of features, but {request.path} has {len(labels)} labels. If "
+            "the labels have a header, pass its name as target=."
+        )
+    if (missing := find_unlabelled(labels)).any():
+        fault = describe_unlabelled(missing, np.arange(1, n_rows + 1), request, "row")
+        if isinstance(data, np.memmap):
+            raise ValueError(f"{request.path}: to leave out {fault}, pass mmap=False.")
+        contents.left_out.append(fault)
+        data, labels = data[~missing], labels[~missing]
+    return data, np.ma.getdata(labels)
 
 
 def _check_file(path: object, argument: str) -> Path:
@@ -268,14 +307,17 @@ def _check_file(path: object, argument: str) -> Path:
 
 def _check_delimiter(delimiter: object) -> str | None:
     if delimiter is None or (
-        isinstance(delimiter, str)
-        and (delimiter == WHITESPACE or re.fullmatch(r'[^"\r\n]{1,2}', delimiter))
+        isinstance(delimiter, str) and re.fullmatch(r'\\s\+|[^"\r\n]{1,2}', delimiter)
     ):
         return delimiter
     raise ValueError(
         r"delimiter must be r'\s+', or one or two characters other than quotes and line breaks; "
         f"got {delimiter!r}."
     )
+
+
+def _check_lines(count: int | None, argument: str) -> int | None:
+    return None if count is None else check_count(count, argument, minimum=0)
 
 
 def _check_encoding(encoding: str) -> str:
@@ -286,7 +328,17 @@ def _check_encoding(encoding: str) -> str:
     return encoding
 
 
-def _as_strings(values: object) -> tuple[str, ...]:
+def _check_column(key: object, argument: str) -> Column:
+    if isinstance(key, str | Integral) and not isinstance(key, bool):
+        return str(key) if isinstance(key, str) else int(key)
+    raise ValueError(f"{argument} takes a name or position, got {key!r}.")
+
+
+def _check_columns(keys: object, argument: str) -> tuple[Column, ...]:
+    return tuple(_check_column(key, argument) for key in _as_list(keys))
+
+
+def _as_list(values: object) -> list[object]:
     if isinstance(values, str) or not isinstance(values, Iterable):
-        values = [] if values is None else [values]
-    return tuple(str(value).strip() for value in values)
+        return [] if values is None else [values]
+    return list(values)

@@ -8,31 +8,22 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-FORMATS = ("csv", "parquet", "npy", "npz", "svmlight")
-_FORMAT_OF_SUFFIX = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".npy": "npy",
-    ".npz": "npz",
-    ".svm": "svmlight",
-    ".svmlight": "svmlight",
-    ".libsvm": "svmlight",
+_SUFFIXES = {
+    "csv": (),
+    "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "parquet": (".parquet", ".pq"),
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "svmlight": (".svm", ".svmlight", ".libsvm"),
 }
-_UNSUPPORTED_SUFFIXES = {
-    **dict.fromkeys([".pkl", ".pickle", ".joblib", ".pt", ".pth"], "a pickle, which can run code"),
-    **dict.fromkeys([".xls", ".xlsx", ".ods"], "a spreadsheet"),
-    **dict.fromkeys([".feather", ".ftr", ".arrow", ".ipc"], "an Arrow (Feather) file"),
-    **dict.fromkeys([".h5", ".hdf", ".hdf5"], "an HDF5 file"),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "a JSON file"),
-    **dict.fromkeys([".db", ".sqlite", ".duckdb"], "a database"),
-    **dict.fromkeys(
-        [".mat", ".rds", ".rdata", ".sav", ".dta", ".sas7bdat", ".orc", ".avro", ".safetensors"],
-        "in a binary format that is not supported",
-    ),
-    **dict.fromkeys([".zst", ".7z", ".rar", ".tar", ".tgz"], "an archive that must be unpacked"),
-}
+FORMATS = tuple(_SUFFIXES)
+_UNSUPPORTED = (
+    ".pkl .pickle .joblib .pt .pth .safetensors .arff .feather .ftr .arrow .ipc .h5 .hdf .hdf5 .db "
+    ".sqlite .duckdb .mat .rds .rdata .sav .dta .sas7bdat .orc .avro .zst .7z .rar .tar .tgz"
+)
 
 
 def _open_zip_member(path: Path) -> IO[bytes]:
@@ -47,7 +38,7 @@ def _open_zip_member(path: Path) -> IO[bytes]:
             raise ValueError(f"Could not read {path}: {error}. Unpack it first.") from error
 
 
-_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+_DECOMPRESSORS: dict[str, Callable] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -56,14 +47,13 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
 
 
 def format_of(path: Path) -> str:
-    inner = path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path
-    suffix = inner.suffix.lower()
-    if suffix in _UNSUPPORTED_SUFFIXES:
+    suffix = (path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path).suffix
+    if suffix.lower() in _UNSUPPORTED.split():
         raise ValueError(
-            f"{path} is {_UNSUPPORTED_SUFFIXES[suffix]}. Save the data in one of these formats: "
+            f"{path}: {suffix} files are not read. Save the data in one of these formats: "
             f"{', '.join(FORMATS)}."
         )
-    return _FORMAT_OF_SUFFIX.get(suffix, "csv")
+    return next((name for name, known in _SUFFIXES.items() if suffix.lower() in known), "csv")
 
 
 @contextmanager

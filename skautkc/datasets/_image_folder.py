@@ -11,7 +11,7 @@ from sklearn.utils import Bunch
 
 from skautkc._validation import check_flag, list_labels
 from skautkc._warn import warn_user
-from skautkc.datasets._labels import warn_of_lookalikes
+from skautkc.datasets._labels import lookalike_groups
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".gif", ".bmp", ".webp", ".avif"),
@@ -55,8 +55,8 @@ def load_image_folder(
     Notes
     -----
     Load each split on its own. Splits are recognised by names such as ``train``, ``seg_test``,
-    ``val2017`` and ``predict``. A folder of splits that have subfolders is an error. Where they
-    could be classes, as with ``train/*.png`` and ``test/*.png``, they load with a warning.
+    ``val2017`` and ``predict``, and a folder of them is an error. So are HEIC and raw photographs
+    that have no converted copy beside them.
 
     Examples
     --------
@@ -80,6 +80,7 @@ def load_image_folder(
     images = {label: _with_suffix(paths, _IMAGE_SUFFIXES) for label, paths in files.items()}
     classes = [label for label in images if images[label]]
     loose_images = _with_suffix(loose_files, _IMAGE_SUFFIXES)
+    _check_decodable(root, [*loose_files, *itertools.chain(*files.values())])
     if not classes and not loose_images:
         raise ValueError(
             f"{root} holds no images. Expected a folder for each class, with files that end in "
@@ -88,9 +89,6 @@ def load_image_folder(
     _check_for_splits(root, {label: images[label] for label in classes})
 
     left_out = {
-        "photographs in a format that must be converted to JPEG or PNG first": _with_suffix(
-            itertools.chain(loose_files, *files.values()), _UNDECODABLE_SUFFIXES
-        ),
         "folders that hold no images": [label for label in images if not images[label]],
         "images that are in no class's folder": loose_images if classes else [],
     }
@@ -103,7 +101,9 @@ def load_image_folder(
         data = path_array(image for label in classes for image in images[label])
         target_names = np.array(classes)
         target = np.repeat(target_names, [len(images[label]) for label in classes])
-        warn_of_lookalikes(target_names, root)
+        # Folders are named with care: ImageNet has the dog Cardigan and the garment cardigan.
+        if alike := [" / ".join(map(repr, g)) for g in lookalike_groups(classes) if len(g) > 1]:
+            warn_user(f"{root}: these folders are loaded as separate classes: {'; '.join(alike)}.")
     else:
         data, target, target_names = path_array(loose_images), None, None
     if return_X_y:
@@ -146,6 +146,17 @@ def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
             yield entry.path
 
 
+def _check_decodable(root: Path, files: list[str]) -> None:
+    """A photograph that lies beside its converted copy is not missed."""
+    converted = {path.rpartition(".")[0] for path in _with_suffix(files, _IMAGE_SUFFIXES)}
+    undecodable = _with_suffix(files, _UNDECODABLE_SUFFIXES)
+    if missed := [path for path in undecodable if path.rpartition(".")[0] not in converted]:
+        raise ValueError(
+            f"{root} holds photographs that must be converted to JPEG or PNG first, or moved away: "
+            f"{list_labels(np.array(missed, dtype=object))}."
+        )
+
+
 def _check_for_splits(root: Path, images: dict[str, list[str]]) -> None:
     """One level too high, a data set would load with the labels "train" and "test"."""
     splits = {name: found[1] for name in images if (found := _SPLIT_WORD.search(name.lower()))}
@@ -154,11 +165,8 @@ def _check_for_splits(root: Path, images: dict[str, list[str]]) -> None:
         return
     named_as_splits = len(set(splits.values())) > 1 or len(images) == 1
     nested = any(Path(images[split][0]).parent != root / split for split in splits)
-    message = (
-        f"The folders in {root} look like splits ({', '.join(splits)}), not classes. "
-        f"Load one of them, such as {root / next(iter(splits))}."
-    )
-    if named_as_splits and nested and len(splits) == len(images):
-        raise ValueError(message)
     if named_as_splits or nested:
-        warn_user(f"{message} Their names are loaded as the labels.")
+        raise ValueError(
+            f"The folders in {root} look like splits ({', '.join(splits)}), not classes. Load one "
+            f"of them, such as {root / next(iter(splits))}. If they are classes, rename them."
+        )

@@ -1,70 +1,26 @@
-"""Checks that labels from any kind of file go through."""
+"""What the labels of any kind of file go through."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from decimal import Decimal
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from skautkc._validation import list_labels
 from skautkc._warn import warn_user
-from skautkc.datasets._columns import shorten
+from skautkc.datasets._request import Request, fold
 
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d{1,3})?")
+LABEL_HEADINGS = {"label", "labels", "class", "target", "category"}
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0|-?\d\.\d{18}e[-+]\d\d")
 
 
-def text_array(strings: list[str]) -> np.ndarray:
+def text_array(distinct: list[str], codes: np.ndarray) -> np.ndarray:
     """NumPy's strings, unless a few long ones would widen the rest out of all proportion."""
-    lengths = np.fromiter(map(len, strings), int, len(strings))
-    is_lopsided = lengths.max(initial=0) * len(strings) > 16 * lengths.sum() + 1_000_000
-    return np.array(strings, dtype=object if is_lopsided else str)
-
-
-def find_missing(labels: np.ndarray) -> np.ndarray:
-    """The rows whose label is masked, blank or NaN."""
-    missing = np.ma.getmaskarray(labels)
-    values = np.ma.getdata(labels)
-    if values.dtype.kind in "US":
-        missing = missing | (np.strings.str_len(np.strings.strip(values)) == 0)
-    elif values.dtype == object:
-        missing = missing | [not label.strip() for label in values.tolist()]
-    elif values.dtype.kind in "fmM":
-        missing = missing | np.isnan(values)
-    return np.flatnonzero(missing)
-
-
-def warn_of_lookalikes(classes: np.ndarray, source: Path) -> None:
-    """Warn of classes that are probably one class typed in several ways, or have stray spaces."""
-    if classes.dtype.kind not in "UO":
-        return
-    spellings: dict[str | Decimal, list[str]] = defaultdict(list)
-    for label in classes.tolist():
-        text = unicodedata.normalize("NFKC", label).strip().casefold()
-        key = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text.rstrip(".")
-        spellings[key].append(label)
-    numbers = {key: group[0] for key, group in spellings.items() if isinstance(key, Decimal)}
-    as_floats = [label for label in numbers.values() if "." in label or "," in label]
-    groups = [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
-    padded = np.array([shorten(c) for c in classes.tolist() if c != c.strip()])
-    if groups:
-        warn_user(
-            f"{source}: these labels differ only in letter case, surrounding spaces, a final "
-            "full stop, Unicode form or how a number is written, and are kept as separate "
-            f"classes: {'; '.join(groups)}."
-        )
-    elif len(padded):
-        warn_user(
-            f"{source}: these labels keep the spaces around them: {list_labels(padded)}. If a "
-            "space follows every separator, pass both as delimiter=, such as ', '."
-        )
-    elif as_floats and all(number == number.to_integral_value() for number in numbers):
-        warn_user(
-            f"{source}: whole-number labels are written as floats, such as {as_floats[0]!r}, and "
-            "stay text, which matches no other spelling of the number. Save them as integers "
-            "(fmt='%d' in np.savetxt), or convert them with .astype(float).astype(int)."
-        )
+    used, codes = np.unique(codes, return_inverse=True)
+    distinct = [distinct[code] for code in used]
+    lengths = np.fromiter(map(len, distinct), int, len(distinct))[codes]
+    is_lopsided = lengths.max(initial=0) * len(codes) > 16 * lengths.sum() + 1_000_000
+    return np.array(distinct, dtype=object if is_lopsided else str)[codes]
 
 
 def check_label_array(labels: np.ndarray, source: Path) -> np.ndarray:
@@ -76,12 +32,66 @@ def check_label_array(labels: np.ndarray, source: Path) -> np.ndarray:
             f"{source}: the labels have shape {labels.shape} and type {labels.dtype}, but there "
             "must be one number or string a row."
         )
-    if labels.dtype.kind == "S":  # scikit-learn refuses bytes as labels
-        labels = np.strings.decode(labels, "utf-8")
-    missing = find_missing(labels)
-    if len(missing):
+    return np.strings.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+
+
+def find_unlabelled(labels: np.ndarray) -> np.ndarray:
+    """Where the label is masked, blank or NaN."""
+    values = np.ma.getdata(labels)
+    if values.dtype.kind == "U":
+        return np.strings.isspace(values) | (values == "")
+    if values.dtype == object:
+        return np.array([not label.strip() for label in values.tolist()], bool)
+    return np.ma.getmaskarray(labels) | (values != values)
+
+
+def describe_unlabelled(
+    is_unlabelled: np.ndarray, numbers: np.ndarray, request: Request, unit: str
+) -> str:
+    if is_unlabelled.all():
         raise ValueError(
-            f"{source}, row {missing[0] + 1}: the label is missing ({len(missing)} of "
-            f"{len(labels)} are). Fill in the labels, or remove those rows."
+            f"{request.path}: every label is missing. To load the features alone, pass the "
+            "labels' column as drop=."
         )
-    return labels
+    listed = list_labels(numbers[is_unlabelled])
+    return f"{is_unlabelled.sum()} of {len(numbers)} rows, which have no label ({unit} {listed})"
+
+
+def lookalike_groups(classes: list[str]) -> list[list[str]]:
+    """Classes that differ only in spaces, letter case, Unicode form or a final full stop."""
+    groups = defaultdict(list)
+    for label in classes:
+        # In short codes such as a and A, or 1. and 1, every character counts.
+        is_word = sum(map(str.isalpha, label)) > 2
+        groups[fold(label).removesuffix(".") if is_word else label.strip()].append(label)
+    return list(groups.values())
+
+
+def clean_labels(labels: np.ndarray, source: Path) -> np.ndarray:
+    """Each class in its commonest spelling, without spaces around it."""
+    if labels.dtype.kind not in "UO":
+        return labels
+    count_of, cleaned, merged = Counter(labels.tolist()), dict[str, str](), []
+    for group in lookalike_groups(list(count_of)):
+        usual = max(group, key=lambda label: (count_of[label], label.strip(" ."), -len(label)))
+        cleaned |= dict.fromkeys(group, usual.strip())
+        merged += [
+            f"{label!r} as {usual.strip()!r}" for label in group if label.strip() != usual.strip()
+        ]
+    if merged:
+        warn_user(
+            f"{source}: read the labels {', '.join(merged[:10])}{', ...' * (len(merged) > 10)}. "
+            "To keep the labels as written, name their column in text_columns=."
+        )
+    floats = [label for label in cleaned if _WHOLE_FLOAT.fullmatch(label)]
+    if floats and all(label.isdecimal() or label == "nan" for label in cleaned.keys() - floats):
+        warn_user(
+            f"{source}: whole-number labels are written as floats, such as {floats[0]!r}, and stay "
+            "text, which matches no other spelling of the number. Save them as integers "
+            "(fmt='%d' in np.savetxt), or convert them with .astype(float).astype(int)."
+        )
+    if all(label == usual for label, usual in cleaned.items()):
+        return labels
+    return np.array(
+        [cleaned[label] for label in labels.tolist()], object if labels.dtype == object else str
+    )

@@ -1,83 +1,198 @@
-"""What text and Parquet tables have in common."""
+"""From a file's cells to features and labels."""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+from skautkc._validation import list_labels
 from skautkc._warn import warn_user
-from skautkc.datasets._columns import ColumnFinder, Contents, default_names, shorten
-from skautkc.datasets._labels import find_missing
+from skautkc._written import NumberFormat, find_number_format
+from skautkc.datasets._cells import Cells
+from skautkc.datasets._labels import (
+    LABEL_HEADINGS,
+    describe_unlabelled,
+    find_unlabelled,
+    text_array,
+)
+from skautkc.datasets._layout import Head, find_blank_samples, find_margins
+from skautkc.datasets._request import Columns, Contents, Request, fold, shorten
+from skautkc.datasets._values import Body, Notation, Reading
 
-_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__")
-_LIST_ADVICE = (
-    "If the column holds embeddings, save them with np.save('X.npy', np.stack(frame[column])), "
-    "and load that with this file as target_file=. Otherwise leave it out with drop=."
+_LAYOUT_ADVICE = (
+    " If the separator was mistaken, pass delimiter=: delimiter=' ' for single spaces, or r'\\s+' "
+    "for columns that are aligned with spaces. For lines above the table pass skip_rows=, for "
+    "lines below it skip_footer=, and for an svmlight file format='svmlight'."
 )
 
 
-class Table(ABC):
-    path: Path
-    names: list[str]  # empty without a header
-    width: int
+def read_table(cells: Cells, request: Request) -> Contents:
+    head = Head(cells, request)
+    columns = Columns(request.path, head.width, head.names, _LAYOUT_ADVICE)
+    features, target = columns.choose(request)
+    _check_alignment(head.samples, cells.delimiter, columns, request)
+    as_written = {columns.find(key) for key in (*request.text_columns, target) if key is not None}
+    shown = [position for position in head.seen if position not in as_written]
+    sample = (cell for row in head.samples for i in shown for cell in row[i : i + 1])
+    notation = Notation(request, cells.delimiter, sample)
+    body = Body(cells, head.first_line, head.samples, columns, as_written, notation)
 
-    @abstractmethod
-    def read(self, features: Sequence[int], target: int | None) -> Contents:
-        """The features as an array of numbers, and the labels."""
+    labels = None if target is None else text_array(*body.texts[target])
+    is_unlabelled = np.zeros(len(body.lines), bool) if labels is None else find_unlabelled(labels)
+    readings = {}
+    for position in sorted(set(body.texts).intersection(features) - as_written):
+        text = body.texts[position]
+        readings[position] = notation.read(text.cells, np.unique(text.codes[~is_unlabelled]))
+        body.numbers[:, position] = readings[position].numbers[text.codes]
 
-    @abstractmethod
-    def read_frame(
-        self, features: Sequence[int], target: int | None, text: Collection[int]
-    ) -> Contents:
-        """The features as a frame, in which the columns `text` are strings, and the labels."""
+    keep, margins = body.n_filled > 0, find_margins(head, body, is_unlabelled)
+    keep[margins] = False
+    if (ragged := np.flatnonzero(keep & (body.n_cells != head.width))).size:
+        raise ValueError(
+            f"{request.path}, line {body.lines[ragged[0]]} has {body.n_cells[ragged[0]]} cells, "
+            f"but the table has {head.width}. Every row needs the same number, and quotes around "
+            f"any cell that holds the separator.{_LAYOUT_ADVICE}"
+        )
+    left_out = []
+    if lines := sorted([*cells.skipped, *head.left_out, *body.repeats, *body.lines[margins]]):
+        listed = list_labels(np.array(lines))
+        left_out.append(f"what is no sample, such as a title, total or footer (line {listed})")
+    if labels is None or not features:
+        keep |= find_blank_samples(body, keep)
+    elif (keep & is_unlabelled).any():
+        left_out.append(describe_unlabelled(is_unlabelled[keep], body.lines[keep], request, "line"))
+        keep &= ~is_unlabelled
+    body.keep_rows(keep)
 
-    @abstractmethod
-    def read_labels(self, position: int) -> np.ndarray:
-        """One column, with no label missing."""
+    if target is not None:
+        labels = text_array(*body.texts[target])
+        if (
+            columns.may_be_index(target)
+            and "".join(labels).isdecimal()
+            and len(set(labels)) == len(labels)
+        ):
+            raise ValueError(
+                f"{request.path}: column {target} is a saved row index, not labels. Pass "
+                f"drop=[{target}] and another target=."
+            )
+    if request.columns is None and head.names:
+        features = _without_unnamed(features, body, left_out)
+    dtypes = {i: _settle(i, reading, body, request) for i, reading in readings.items()}
+    for mark in request.na_values:  # one that was passed as a float has a point in any file
+        if (number := NumberFormat("," if "," in mark else ".").read(mark)) is not None:
+            body.numbers[body.numbers == number] = np.nan
+    dtypes |= dict.fromkeys(as_written, object)
+    data = _frame(body, features, dtypes, request) if request.as_frame else _take(body, features)
+    return Contents(data, labels, columns.feature_names(features), left_out)
 
-    def finder(self) -> ColumnFinder:
-        return ColumnFinder(self.path, self.width, self.names)
 
-    def describe_row(self, row: int) -> str:
-        return f"row {row + 1}"
+def read_labels(cells: Cells, request: Request, n_rows: int) -> Contents:
+    """A file of labels. A heading and a label are both text, so the count must tell them apart."""
+    is_known = request.header is not None or bool(request.names)
+    contents = read_table(cells, request if is_known else replace(request, header=False))
+    labels = np.asarray(contents.target)
+    filled = labels[~find_unlabelled(labels)]
+    first, *others = filled.tolist() or [""]
+    if not is_known and first not in others and NumberFormat().read(first) is None:
+        if fold(first) in LABEL_HEADINGS or find_number_format(others, decimal=".", codes=False):
+            return read_labels(cells, replace(request, header=True), n_rows)
+        if n_rows in (len(labels) - 1, len(filled) - 1):
+            raise ValueError(
+                f"{request.path}: {shorten(first)!r} may be a header or the first label, and the "
+                "labels could be one row off. Pass it as target= if it is a header, or else "
+                "header=False."
+            )
+    return replace(contents, target=filled if len(filled) == n_rows else labels)
 
-    def not_a_number(self, row: int, position: int, cell: str, advice: str) -> ValueError:
-        advice = _LIST_ADVICE if cell.startswith("[") else advice
-        return ValueError(
-            f"{self.locate(row, position)}: {shorten(cell)!r} is not a number. {advice}"
+
+def _check_alignment(
+    rows: list[list[str]], delimiter: str, columns: Columns, request: Request
+) -> None:
+    """Look for signs that cells stand in other columns than they seem to."""
+    has_holes = any("" in row[: columns.width] for row in rows)
+    if delimiter == " " and has_holes and len({len(row) - row.count("") for row in rows}) == 1:
+        raise ValueError(
+            f"{request.path}: the columns are aligned with spaces, so delimiter=' ' would shift "
+            r"values into other columns. Pass delimiter=r'\s+'."
+        )
+    # Without a header, a last column with no labels in it looks like a trailing separator.
+    last = columns.width - 1
+    may_be_shifted = request.target == -1 and not columns.names and len(rows[0]) > columns.width
+    if may_be_shifted and any(re.search(r"\d[.,]0*[1-9]", "".join(row[last:])) for row in rows):
+        raise ValueError(
+            f"{request.path}: the last column is empty, and column {last} holds fractions. Pass "
+            f"target={last} if those are the labels, or no target if the file has none."
         )
 
-    def check_labels(self, labels: np.ndarray, position: int, advice: str = "") -> np.ndarray:
-        missing = find_missing(labels)
-        if len(missing):
-            raise ValueError(
-                f"{self.locate(missing[0], position)}: the label is missing ({len(missing)} of "
-                f"{len(labels)} are). Fill in the labels, or remove those rows.{advice} To load "
-                "the features alone, pass the column as drop=."
-            )
-        return np.ma.getdata(labels)
 
-    def feature_names(self, positions: Sequence[int]) -> list[str]:
-        if not self.names:
-            return default_names(len(positions))
-        return [self.names[position] for position in positions]
+def _without_unnamed(features: list[int], body: Body, left_out: list[str]) -> list[int]:
+    """Leave out a saved index, which may give away the order of the classes, and empty columns."""
+    unnamed, unwanted = filter(body.columns.may_be_index, range(body.columns.width)), set()
+    for count, position in enumerate(unnamed):
+        numbers = body.numbers[:, position]
+        if count == position and position in features and np.array_equal(numbers, numbers.round()):
+            left_out.append(f"a saved row index (column {position})")
+            unwanted.add(position)
+        elif position not in body.texts and np.isnan(numbers).all():
+            unwanted.add(position)
+    return [position for position in features if position not in unwanted] or features
 
-    def warn_of_saved_index(self, features: Sequence[int], target: int | None) -> None:
-        unnamed = {i for i, name in enumerate(self.names) if _INDEX_NAME.fullmatch(name)}
-        if target in unnamed:
-            warn_user(
-                f"{self.path}: column {target} has no name of its own, and is loaded as the "
-                f"labels. If it is a saved row index, pass drop=[{target}] and another target=."
-            )
-        if loaded := sorted(unnamed.intersection(features)):
-            warn_user(
-                f"{self.path}: column {loaded[0]} has no name of its own, and is loaded as a "
-                f"feature. If it is a saved row index, pass drop={loaded}."
-            )
 
-    def locate(self, row: int, position: int) -> str:
-        name = self.names[position] if self.names else ""
-        column = repr(shorten(name)) if name else f"{position} (counting from 0)"
-        return f"{self.path}, {self.describe_row(row)}, column {column}"
+def _settle(position: int, reading: Reading, body: Body, request: Request) -> type:
+    """The type of a column that is not plain numbers, now that only samples are left in it."""
+    text, where = body.texts[position], f"{request.path}, {body.columns.describe(position)}"
+    if not (words := np.flatnonzero(reading.is_word[text.codes])).size:
+        if reading.doubt:
+            raise ValueError(f"{where}: {reading.doubt}. Pass decimal='.' or decimal=','.")
+        return reading.dtype
+    cell = shorten(text.cells[text.codes[words[0]]])
+    fault = f"{where}, line {body.lines[words[0]]}: {cell!r} is not a number"
+    advice = "Correct it, or pass na_values= if it marks a missing value."
+    if not request.as_frame:
+        raise ValueError(
+            f"{fault}. {advice} If the whole column is text, pass as_frame=True, make it the "
+            f"target= or leave it out with drop=.{_LAYOUT_ADVICE}"
+        )
+    if np.isfinite(reading.numbers).sum() > reading.is_word.sum():
+        warn_user(
+            f"{fault}, so the whole column is loaded as text. {advice} If it is text, name it in "
+            "text_columns=."
+        )
+    return object
+
+
+def _take(body: Body, positions: list[int]) -> np.ndarray:
+    """Some columns' numbers. Most of a table, side by side, is not worth a copy."""
+    start, n_columns = min(positions, default=0), len(positions)
+    if 2 * n_columns > body.columns.width and positions == list(range(start, start + n_columns)):
+        return body.numbers[:, start : start + n_columns]
+    return body.numbers.take(np.array(positions, int), axis=1)
+
+
+def _frame(
+    body: Body, features: list[int], dtypes: dict[int, type], request: Request
+) -> pd.DataFrame:
+    floats, integers, others = [], [], {}
+    for position in dict.fromkeys(features):
+        numbers = body.numbers[:, position]
+        dtype = dtypes.get(position, float if body.has_fraction[position] else int)
+        if dtype is object:
+            text, gaps = body.texts[position], {"", *request.na_values}
+            cells = [np.nan if cell.strip() in gaps else cell for cell in text.cells]
+            others[position] = pd.Series(np.array(cells, object)[text.codes]).infer_objects()
+        elif dtype is bool:
+            others[position] = pd.Series(numbers).astype(
+                "boolean" if np.isnan(numbers).any() else bool
+            )
+        elif dtype is int and ((numbers == numbers.round()) & (abs(numbers) < 2**53)).all():
+            integers.append(position)
+        else:
+            floats.append(position)
+    parts = [
+        pd.DataFrame(_take(body, floats), columns=floats, copy=False),
+        pd.DataFrame(_take(body, integers).astype(np.int64), columns=integers, copy=False),
+        pd.DataFrame(others),
+    ]
+    del numbers, body.numbers  # so that the frame's order does not need room for a third copy
+    return pd.concat([part for part in parts if part.shape[1]], axis=1)[features]

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from skautkc.datasets import _cifar, _places365, _text_blocks, _tiny_imagenet
+from skautkc.datasets import _cells, _cifar, _places365, _tiny_imagenet, _values
 from skautkc.datasets._download import Archive
 
 
@@ -81,6 +81,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def tiny_blocks(monkeypatch):
-    """A small text file is read in many parts, as a large one is."""
-    monkeypatch.setattr(_text_blocks, "BLOCK_CHARACTERS", 12)
-    monkeypatch.setattr(_text_blocks, "BATCH_BLOCKS", 2)
+    """A small text file is read in many parts, and by Arrow if it can be, as a large one is."""
+    monkeypatch.setattr(_cells, "BLOCK_BYTES", 12)
+    monkeypatch.setattr(_values, "BATCH_CELLS", 4)
+    monkeypatch.setattr(_values, "LARGE_FILE", 0)

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 from scipy import sparse
@@ -61,27 +63,33 @@ def test_text_columns_and_missing_marks(write):
     assert_frame_equal(frame, pd.DataFrame(expected))
 
 
+def test_numbers_do_not_silently_become_text(write):
+    file = write("a;b\n3;x\n4,5;x\nsee note;y\n")
+    with pytest.warns(UserWarning, match="column 'a', line 4.*as text.*na_values="):
+        assert load(file)["a"].tolist() == ["3", "4,5", "see note"]
+    np.testing.assert_equal(load(file, na_values="see note")["a"].tolist(), [3, 4.5, np.nan])
+
+
 @pytest.mark.parametrize(
-    ("cell", "remedy", "value"),
+    "cells",
     [
-        ("NA", {"na_values": "NA"}, np.nan),
-        ("1,5", {"decimal": ","}, 1.5),
-        ("1'200", {"thousands": "'"}, 1200),
+        ["1E2", "10E1"],
+        ["1.1", "1.10", "2.3"],
+        ["008.4", "008.40"],
+        ["NA", "None"],
+        ["31/01/2024", "01/02/2024"],
+        ["20:24:53", "08:00:00"],
     ],
 )
-def test_numbers_do_not_silently_become_text(write, cell, remedy, value):
-    file = write("a;b\n" + "3;x\n" * 25 + f"{cell};y\n")
-    with pytest.warns(UserWarning, match=f"line 27.*column 'a'.*as text.*{next(iter(remedy))}="):
-        assert load(file)["a"].iloc[-1] == cell
-    np.testing.assert_equal(load(file, **remedy)["a"].iloc[-1], value)
-    assert load(file, text_columns="a")["a"].iloc[-1] == cell
+@pytest.mark.usefixtures("tiny_blocks")
+def test_codes_dates_and_times_stay_as_written(write, cells):
+    assert load(write("a,b\n" + "".join(f"{cell},1\n" for cell in cells)))["a"].tolist() == cells
 
 
-@pytest.mark.parametrize("form", ["${}", "{} €", "{}%", "({})", "\u2212{}", "{}-"])
-def test_amounts_with_signs_do_not_silently_become_text(write, form):
-    file = write("a,b\n" + "".join(f"{form.format(row + 0.5)},1\n" for row in range(9)))
-    with pytest.warns(UserWarning, match="column 'a'.*as text.*Remove currency"):
-        assert load(file, header=True)["a"][0] == form.format(0.5)
+@pytest.mark.parametrize(("form", "sign"), [("${}", 1), ("{} €", 1), ("{}%", 1), ("({})", -1)])
+def test_amounts_are_numbers(write, form, sign):
+    file = write("a,b\n" + "".join(f"{form.format(row + 0.5)},1\n" for row in range(3)))
+    assert load(file)["a"].tolist() == [0.5 * sign, 1.5 * sign, 2.5 * sign]
 
 
 @pytest.mark.parametrize(
@@ -101,9 +109,26 @@ def test_a_first_sample_of_text_is_not_taken_for_the_header(write):
         load(write("red,oak\nblue,ash\nred,elm\n"), target=-1)
 
 
-def test_names_must_be_distinct(write):
-    with pytest.raises(ValueError, match="2 columns named 'a'"):
-        load(write("a,a\n1,2\n"))
+def test_repeated_names_are_numbered(write):
+    file = write("a,a,a.1,,a\n1,2,3,4,5\n")
+    assert list(load(file)) == ["a", "a.2", "a.1", "Unnamed: 3", "a.3"]
+    assert load(file, columns=list(load(file))).to_numpy().tolist() == [[1, 2, 3, 4, 5]]
+
+
+def test_parquet_gives_the_types_that_were_in_memory(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "wait": pd.to_timedelta([1, 2], unit="h"),
+            "month": pd.period_range("2024-01", periods=2, freq="M"),
+            "digits": pd.Categorical(["1", "2"]),
+            "numbers": pd.Categorical([10, 20]),
+            "code": pd.array([2**60 + 1, None]),
+        }
+    )
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert_frame_equal(load(tmp_path / "a.parquet"), frame)
+    pq.write_table(pa.table({"code": [2**60 + 1, None]}), tmp_path / "b.parquet")
+    assert_frame_equal(load(tmp_path / "b.parquet"), frame[["code"]])
 
 
 def test_parquet_keeps_its_types(tmp_path):

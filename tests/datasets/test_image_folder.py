@@ -45,7 +45,6 @@ def test_a_flat_folder_loads_for_prediction(folder_of):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("cat/phone.HEIC", "must be converted.*phone.HEIC"),
         ("dog/notes.txt", "hold no images: 'dog'"),
         ("stray.jpg", "no class's folder.*stray.jpg"),
     ],
@@ -65,6 +64,10 @@ def test_lookalike_folders_are_listed(folder_of):
     [
         "train/cat test/cat",
         "train/cat",
+        "train test",
+        "train",
+        "train/cat test/cat extra/cat",
+        "train/cat other",
         "seg_train/cat seg_test/cat seg_pred",
         "train/cat test/cat predict",
         "TrainingSet/cat val2017/cat",
@@ -75,12 +78,10 @@ def test_splits_are_not_taken_for_classes(folder_of, folders):
         load_image_folder(folder_of(*(f"{folder}/a.jpg" for folder in folders.split())))
 
 
-@pytest.mark.parametrize(
-    "folders", ["train test", "train", "train/cat test/cat extra/cat", "train/cat other"]
-)
-def test_folders_that_may_be_splits_are_pointed_out(folder_of, folders):
-    with pytest.warns(UserWarning, match="splits"):
-        load_image_folder(folder_of(*(f"{folder}/a.jpg" for folder in folders.split())))
+def test_photographs_that_cannot_be_read_are_an_error_until_they_are_converted(folder_of):
+    with pytest.raises(ValueError, match=r"must be converted.*phone\.HEIC"):
+        load_image_folder(folder_of("cat/a.jpg", "cat/phone.HEIC"))
+    assert len(load_image_folder(folder_of("cat/phone.jpg")).data) == 2
 
 
 @pytest.mark.parametrize(

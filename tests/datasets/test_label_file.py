@@ -55,22 +55,25 @@ def test_labels_that_hold_commas(labels_in):
     assert labels_in(content, delimiter="\t") == content.splitlines()
 
 
-def test_a_header_that_only_the_count_reveals_is_pointed_out(labels_in):
-    with pytest.warns(UserWarning, match="'tree' is taken as its header"):
-        assert labels_in("tree\n" + LINES) == LABELS
+def test_a_header_that_only_the_count_reveals_must_be_named(labels_in):
+    with pytest.raises(ValueError, match=r"'tree' may be a header.*one row off.*target="):
+        labels_in("tree\n" + LINES)
 
 
-def test_a_header_does_not_silently_make_up_for_a_missing_label(labels_in):
-    with pytest.warns(UserWarning, match="label on line 3 is missing"):
-        labels_in("tree\noak\n\nash\n")
+@pytest.mark.parametrize(
+    ("content", "arguments"), [("label\noak\n\nash\n", {}), ('oak\n""\nash\n', {"header": False})]
+)
+def test_a_missing_label_takes_its_own_row_along(tmp_path, write, content, arguments):
+    np.save(tmp_path / "X.npy", [[1], [2], [3]])
+    with pytest.warns(UserWarning, match=r"1 of 3 rows, which have no label \(row 2\)"):
+        loaded = load_features(tmp_path / "X.npy", target_file=write(content), **arguments)
+    assert (loaded.data.tolist(), loaded.target.tolist()) == ([[1], [3]], ["oak", "ash"])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("oak\n\nash\n", "line 2: the label is missing"),
-        ('oak\n""\nash\n', r"line 2.*the label is missing"),
-        ("label\noak\n\nash\n", "line 3: the label is missing"),
+        ("tree\noak\n\nash\n", "one row off"),
         ("label\noak\nash\n", "3 rows of features.*2 labels"),
         ("digit\n1\n2\n", "3 rows of features.*2 labels"),
         ("oak\nash\noak\nelm\n", "3 rows of features.*4 labels"),
@@ -83,7 +86,7 @@ def test_labels_never_slip_against_their_rows(labels_in, content, message):
 
 
 def test_a_saved_index_does_not_pass_for_labels(labels_in):
-    with pytest.warns(UserWarning, match="saved row index"):
+    with pytest.raises(ValueError, match="saved row index"):
         labels_in(pd.Series(LABELS).to_csv(), header=True, target=0)
 
 

@@ -2,8 +2,6 @@
 
 import gzip
 import pickle
-import signal
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,6 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from skautkc.datasets import load_features
-from skautkc.datasets._duckdb import connect
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -48,9 +45,7 @@ def test_parquet_names_that_differ_in_case_stay_apart(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"a": ["1", "x"], "y": [0, 1]}, "row 1, column 'a'.*not numeric"),
-        ({"a": [1, 2], "y": ["x", None]}, "row 2, column 'y': the label is missing"),
-        ({"a": [1, 2], "y": pd.array([1, None])}, "row 2, column 'y': the label is missing"),
+        ({"a": ["1", "x"], "y": [0, 1]}, "column 'a'.*not numeric"),
         ({"a": [1, 2], "y": [["x"], ["y", "z"]]}, "column 'y'.*one number or string a row"),
     ],
 )
@@ -98,28 +93,10 @@ def test_the_advice_on_a_partitioned_folder_works(tmp_path):
     assert load_features(file, target="y").target.tolist() == ["u", "v"]
 
 
-@pytest.mark.parametrize("name", ["a.feather", "a.h5", "a.mat", "a.jsonl.gz"])
+@pytest.mark.parametrize("name", ["a.feather", "a.h5", "a.mat", "a.arff.gz"])
 def test_another_format_is_not_taken_for_text(write, name):
     with pytest.raises(ValueError, match="Save the data in one of these formats"):
         load_features(write(b"ARROW1\0\0\xff", name))
-
-
-def test_duckdbs_own_troubles_are_not_blamed_on_the_file(tmp_path):
-    with (
-        pytest.raises(MemoryError, match=r"a\.parquet"),
-        connect(tmp_path / "a.parquet") as database,
-    ):
-        database.execute("SET memory_limit = '1MB'; SELECT list(range) FROM range(10000000)")
-
-
-def test_ctrl_c_during_a_query_stays_a_keyboard_interrupt(tmp_path, request):
-    # A shell's background jobs start with this signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
-    with pytest.raises(KeyboardInterrupt), connect(tmp_path) as database:  # noqa: PT012
-        database.execute("SET threads = 1")  # only the calling thread looks for signals
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-        database.execute("SELECT sum(hash(range)) FROM range(500000000)").fetchall()
 
 
 def test_a_parquet_path_is_no_pattern_and_adds_no_column(tmp_path):
@@ -129,7 +106,9 @@ def test_a_parquet_path_is_no_pattern_and_adds_no_column(tmp_path):
     assert load_features(tmp_path / "year=[1]" / "table.parquet").data.tolist() == [[1]]
 
 
-@pytest.mark.parametrize("name", ["bad.parquet", "bad.npy", "bad.npz", "bad.svm", "bad.csv.bz2"])
+@pytest.mark.parametrize(
+    "name", ["bad.parquet", "bad.npy", "bad.npz", "bad.svm", "bad.csv.bz2", "bad.xlsx", "bad.json"]
+)
 @pytest.mark.parametrize("content", ["", "not what the suffix says"])
 def test_a_damaged_file_is_named(write, name, content):
     with pytest.raises(ValueError, match=name):
@@ -244,13 +223,28 @@ def test_svmlight_train_and_test_agree_on_columns(write):
         (SVMLIGHT, {"header": True}, "only to csv"),
         ("cat 1:2\n", {}, "numeric label"),
         ("1 1:2\n2:3 4:5\n", {}, "numeric label"),
-        ("1 1:2\nnan 1:3\n", {}, "row 2: the label is missing"),
         (f"{2**53 + 1} 1:2\n", {}, "would be rounded"),
     ],
 )
 def test_bad_svmlight(write, content, arguments, message):
     with pytest.raises(ValueError, match=message):
         load_features(write(content, "a.svm"), **arguments)
+
+
+def test_rows_without_a_label_are_left_out_of_every_format(tmp_path, write):
+    pd.DataFrame({"a": [2, 3], "y": pd.array([1, None])}).to_parquet(tmp_path / "a.parquet")
+    np.save(tmp_path / "a.npy", [[2, 1], [3, np.nan]])
+    files = {
+        tmp_path / "a.parquet": -1,
+        tmp_path / "a.npy": -1,
+        write("1 0:2\nnan 0:3\n", "a.svm"): None,
+    }
+    for file, target in files.items():
+        with pytest.warns(UserWarning, match="1 of 2 rows"):
+            data, y = load_features(file, target=target, return_X_y=True)
+        assert (data.shape, data.sum(), y.tolist()) == ((1, 1), 2, [1])
+    with pytest.raises(ValueError, match="mmap=False"):
+        load_features(tmp_path / "a.npy", target=-1, mmap=True)
 
 
 def test_real_scores_and_their_labels(real_data):

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import warnings
 import zipfile
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from skautkc.datasets import load_features
+from skautkc.datasets import _layout, load_features
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -26,7 +25,6 @@ BODY = "1.5,20,café\n-2,,NA\n3e2,7.25,007\n4,1,None\n"
 CLEAN = HEADER + BODY
 X = [[1.5, 20], [-2, np.nan], [300, 7.25], [4, 1]]
 LABELS = ["café", "NA", "007", "None"]
-DECIMAL_COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def assert_clean(loaded, names=("length", "mass")):
@@ -59,6 +57,9 @@ SAVED_AS = {
     "trailing separators": lambda text: text.replace("\n", ",,,\n"),
     "trailing separator in the first row": lambda text: text.replace("\n", ",\n", 1),
     "trailing separator below it": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "spaces after separators": lambda text: quote_all(text).replace('","', '", "'),
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "a mark for the gap": lambda text: text.replace(",,", ",#DIV/0!,"),
     "all at once": lambda text: "\ufeff" + text.replace(",", ";").replace("\n", ";\r\n;;;\r\n"),
 }
 
@@ -74,14 +75,11 @@ def test_a_file_as_people_save_it_gives_the_clean_result(write, save):
 @pytest.mark.parametrize(
     ("content", "remedy"),
     [
-        (DECIMAL_COMMAS, {"decimal": ","}),
-        ("Survey\n\n" + CLEAN, {"skip_rows": 1}),
-        ("Survey,,\n,,\n" + CLEAN, {"skip_rows": 2}),
-        ("sep=;\n" + CLEAN.replace(",", ";"), {"skip_rows": 1}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (CLEAN.replace(",", " "), {"delimiter": " "}),
-        (CLEAN.replace(",,", ",?,"), {"na_values": "?"}),
+        (CLEAN.replace(",,", ",k.A.,"), {"na_values": "k.A."}),
+        (CLEAN + "Printed,today,at,noon\n", {"skip_footer": 1}),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
@@ -93,16 +91,55 @@ def test_an_error_names_the_argument_that_settles_it(write, content, remedy, tar
 
 
 def test_decimal_commas_without_a_header_are_not_split_at_the_comma(write):
-    file = write("1,5;cat\n2,5;dog\n")
-    with pytest.raises(ValueError, match=r"delimiter=.*decimal="):
-        load_features(file, target=-1)
-    data, y = load_features(file, target=-1, delimiter=";", decimal=",", return_X_y=True)
-    assert (data.tolist(), y.tolist()) == ([[1.5], [2.5]], ["cat", "dog"])
+    data, y = load_features(write("1,5;2,5;cat\n2,5;0,5;dog\n"), target=-1, return_X_y=True)
+    assert (data.tolist(), y.tolist()) == ([[1.5, 2.5], [2.5, 0.5]], ["cat", "dog"])
 
 
-def test_a_thousands_point_is_not_read_as_a_decimal_one(write):
-    with pytest.raises(ValueError, match=r"'1\.200' is not a number"):
-        load_features(write("a;y\n1,5;cat\n1.200;dog\n"), target="y", decimal=",")
+@pytest.mark.parametrize("delimiter", ["::", "§", ", "])
+def test_other_delimiters(write, delimiter):
+    for text in (CLEAN, quote_all(CLEAN)):
+        file = write(text.replace(",", delimiter))
+        assert_clean(load_features(file, target=-1, delimiter=delimiter))
+
+
+def test_commas_in_a_single_column_of_text(write):
+    texts = ["Hello", "Yes, please", "No", "Thanks", "Bye"]
+    assert (
+        load_features(write("\n".join(["text", *texts])), as_frame=True).data["text"].tolist()
+        == texts
+    )
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize(
+    ("content", "numbers"),
+    [
+        ("a;b\n1,5;x\n1.200;y\n", [1.5, 1200]),
+        ("a;b\n1.200;0,5\n44;1,25\n", [1200, 44]),
+        ("a;b\n1.200;0.5\n4.125;1.25\n", [1.2, 4.125]),
+        ("a,b\n1.623,1\n44,2\n", [1.623, 44]),
+        ("a\tb\n1.623\t1\n2.090\t2\n", [1.623, 2.09]),
+        ('a,b\n"1,200",0.5\n950,1.5\n', [1200, 950]),
+        ('a,b\n"$1,200.50",1\n-$3,2\n', [1200.5, -3]),
+        ("a;b\n12,5 kg;1\nn/a;2\n3 kg;2\n", [12.5, np.nan, 3]),
+    ],
+)
+def test_each_column_has_one_format(write, content, numbers, as_frame):
+    data = load_features(write(content), columns="a", as_frame=as_frame).data
+    assert_array_equal(np.ravel(data), numbers)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize(
+    "content",
+    ["a;y\n1.623;x\n2.500;z\n", "a\ty\n1.623\tx\n44\tz\n", "a,y\n1.623,x\n44,x\n2.090,z\n"],
+)
+def test_a_doubtful_point_is_an_error_with_both_readings(write, content, as_frame):
+    file, arguments = write(content), {"target": "y", "as_frame": as_frame}
+    with pytest.raises(ValueError, match=r"column 'a'.*may be 1\.623 or 1623.*decimal="):
+        load_features(file, **arguments)
+    assert np.ravel(load_features(file, decimal=".", **arguments).data)[0] == 1.623
+    assert np.ravel(load_features(file, decimal=",", **arguments).data)[0] == 1623
 
 
 def test_a_padded_title_is_not_taken_for_a_header(write):
@@ -122,10 +159,7 @@ def test_a_header_of_numbers_is_not_taken_for_a_sample(write, first_row):
 
 
 def test_a_first_sample_of_missing_marks_is_not_taken_for_a_header(write):
-    file = write("NA,NA,cat\n1,2,dog\n")
-    with pytest.raises(ValueError, match="na_values="):
-        load_features(file, target=-1)
-    assert load_features(file, target=-1, na_values="NA").target.tolist() == ["cat", "dog"]
+    assert load_features(write("NA,NA,cat\n1,2,dog\n"), target=-1).target.tolist() == ["cat", "dog"]
 
 
 def test_an_empty_label_column_does_not_turn_a_feature_into_labels(write):
@@ -142,17 +176,21 @@ def test_a_last_column_that_is_rarely_filled_is_kept(write):
     assert data[-1, 1] == 5
 
 
-@pytest.mark.parametrize("cell", ["abc", "NA", "3_12", "5%", "0x10", "true", "2024-01-02"])
+@pytest.mark.parametrize("cell", ["abc", "3_12", "5%", "0x10", "true", "2024-01-02"])
 def test_text_among_numbers_is_an_error_with_its_row_and_column(write, cell):
     file = write("a,b,y\n\n" + "1,2,cat\n" * 3000 + f"1,{cell},cat\n")
-    with pytest.raises(ValueError, match=rf"row 3001 .*line 3003.*column 'b': '{cell}' is not"):
+    with pytest.raises(ValueError, match=rf"column 'b', line 3003: '{cell}' is not"):
         load_features(file, target="y")
 
 
 @pytest.mark.parametrize("cell", ["", '""', "  "])
-def test_a_missing_label_is_an_error_with_its_row_and_column(write, cell):
-    with pytest.raises(ValueError, match=r"row 2 .*line 3.*column 'y': the label is missing"):
-        load_features(write(f"a,y\n1,cat\n2,{cell}\n3,dog\n"), target="y")
+def test_rows_without_a_label_are_left_out_and_counted(write, cell):
+    file = write(f"a,y\n1,cat\nto do,{cell}\n3,dog\n4,{cell}\n")
+    with pytest.warns(UserWarning, match=r"2 of 4 rows, which have no label \(line 3, 5\)"):
+        data, y = load_features(file, target="y", return_X_y=True)
+    assert (data.tolist(), y.tolist()) == ([[1], [3]], ["cat", "dog"])
+    with pytest.raises(ValueError, match="every label is missing"):
+        load_features(write(f"a,y\n1,{cell}\n"), target="y")
 
 
 @pytest.mark.parametrize("position", [1, 3000])
@@ -164,24 +202,13 @@ def test_a_malformed_row_is_never_skipped_or_padded(write, row, position):
         load_features(write("\n".join(rows)), target="y")
 
 
-def test_lookalike_labels_are_kept_and_listed(write):
-    file = write("a,y\n1,cat\n2,Cat\n3,cat \n4,dog\n")
-    with pytest.warns(UserWarning, match="'Cat' / 'cat' / 'cat '") as caught:
-        assert load_features(file, target="y").target.tolist() == ["cat", "Cat", "cat ", "dog"]
+@pytest.mark.parametrize("label", ["Cat", "CAT ", "cat.", "\uff43\uff41\uff54"])
+def test_a_class_takes_its_commonest_spelling(write, label):
+    file = write(f"a,y\n1,{label}\n2,cat\n3,cat\n4, dog\n")
+    with pytest.warns(UserWarning, match=f"'{label}' as 'cat'.*text_columns=") as caught:
+        assert load_features(file, target="y").target.tolist() == ["cat", "cat", "cat", "dog"]
     assert caught[0].filename == __file__
-
-
-@pytest.mark.parametrize("label", ["cat.", "\uff43\uff41\uff54"])
-def test_a_full_stop_or_wide_letters_make_a_lookalike(write, label):
-    with pytest.warns(UserWarning, match=f"'cat' / '{label}'"):
-        load_features(write(f"a,y\n1,cat\n2,{label}\n"), target="y")
-
-
-def test_a_space_after_each_separator_is_pointed_out(write):
-    file = write(CLEAN.replace(",", ", "))
-    with pytest.warns(UserWarning, match="keep the spaces.*delimiter="):
-        load_features(file, target="kind")
-    assert_clean(load_features(file, target="kind", delimiter=", "))
+    assert load_features(file, target="y", text_columns="y").target[0] == label
 
 
 def test_columns_are_chosen_ordered_and_dropped(write):
@@ -196,18 +223,25 @@ def test_a_file_without_labels_loads_for_prediction(write):
     assert (loaded.data.tolist(), loaded.target, loaded.target_names) == ([[1, 2]], None, None)
 
 
-def test_an_unlabelled_sample_with_no_values_does_not_vanish_silently(write):
-    with pytest.warns(UserWarning, match="blank rows.*line 3"):
-        assert len(load_features(write("a,b\n1,2\n,\n3,4\n")).data) == 2
-    assert len(load_features(write("a,b\n1,2\nnan,nan\n3,4\n\n")).data) == 3
-    assert_array_equal(load_features(write('a\n1\n""\n3\n')).data, [[1], [np.nan], [3]])
+@pytest.mark.parametrize(
+    ("content", "first_column"),
+    [
+        ("a,b\n1,2\n,\n3,4\n,\n", [1, np.nan, 3]),
+        ("a,b\n1,2\n\n3,4\nnan,nan\n", [1, 3, np.nan]),
+        ("a\n\n1\n2\n\n3\n\n", [np.nan, 1, 2, np.nan, 3]),
+        ('a\n1\n""\n3\n""\n', [1, np.nan, 3, np.nan]),
+        ("a\r\r\n1\r\r\n2\r\r\n3\r\r\n", [1, 2, 3]),
+    ],
+)
+def test_rows_for_prediction_line_up_with_the_file(write, content, first_column):
+    assert_array_equal(load_features(write(content)).data[:, 0], first_column)
 
 
 def test_what_pandas_saves(tmp_path):
     frame = pd.DataFrame({"a": [0.1, np.nan], "flag": [True, False], "y": ["x", "z"]})
     frame.to_csv(tmp_path / "frame.csv")
-    with pytest.warns(UserWarning, match=r"row index, pass drop=\[0\]"):
-        load_features(tmp_path / "frame.csv", target=-1)
+    with pytest.warns(UserWarning, match="left out a saved row index"):
+        assert load_features(tmp_path / "frame.csv", target=-1).feature_names == ["a", "flag"]
     data = load_features(tmp_path / "frame.csv", target="y", drop=0).data
     assert_array_equal(data, [[0.1, 1], [np.nan, 0]])
 
@@ -223,8 +257,7 @@ def test_pandas_numbered_columns_never_pass_for_a_sample(tmp_path, index, width,
         frame["y" if target == "appended" else width] = ["cat", "dog"] * 15
     frame.to_csv(file, index=index)
     arguments = {"target": -1} if target else {}
-    remedy = r"header=True.*drop=\[0\]" if index else "header=True"
-    with pytest.raises((ValueError, UserWarning), match=remedy):
+    with pytest.raises(ValueError, match="header=True"):
         load_features(file, **arguments)
     loaded = load_features(file, header=True, drop=[0] if index else None, **arguments)
     assert_array_equal(loaded.data, data)
@@ -240,23 +273,21 @@ def test_some_of_the_numbered_columns(write, header, arguments):
 
 
 def test_a_first_sample_that_counts_up_by_chance_is_kept(write):
-    file = write("0,1,cat\n1,1,dog\n")
-    with pytest.warns(UserWarning, match="header=False.*loaded as data"):
-        assert len(load_features(file, target=-1).data) == 2
-    assert len(load_features(file, target=-1, header=False).data) == 2
+    assert len(load_features(write("0,1,cat\n1,1,dog\n1,0,cat\n"), target=-1).data) == 3
 
 
 @pytest.mark.parametrize(
-    ("content", "target", "message"),
-    [
-        (",y,a\n0,7,0.5\n1,8,1.5\n", 0, r"as the labels.*drop=\[0\] and another target="),
-        (",,a,y\n0,0,0.5,7\n0,1,1.5,8\n", "y", r"drop=\[0, 1\]"),
-        ("Unnamed: 0.1,a,y\n0,0.5,7\n1,1.5,8\n", "y", r"drop=\[0\]"),
-    ],
+    "content", [",,a,y\n0,0,0.5,7\n0,1,1.5,8\n", "Unnamed: 0.1,a,y\n5,0.5,7\n1,1.5,8\n"]
 )
-def test_a_saved_index_is_pointed_out_wherever_it_lands(write, content, target, message):
-    with pytest.warns(UserWarning, match=message):
-        load_features(write(content), target=target)
+def test_a_saved_index_is_left_out_unless_it_is_chosen(write, content):
+    with pytest.warns(UserWarning, match="left out a saved row index"):
+        assert load_features(write(content), target="y").feature_names == ["a"]
+    assert load_features(write(content), target="y", columns=[0, "a"]).data.shape == (2, 2)
+
+
+def test_a_saved_index_is_no_target(write):
+    with pytest.raises(ValueError, match=r"row index.*drop=\[0\] and another target="):
+        load_features(write(",y,a\n0,7,0.5\n1,8,1.5\n"), target=0)
 
 
 @pytest.mark.parametrize("first", [1.5, -1, np.nan])
@@ -272,8 +303,7 @@ def test_what_savetxt_saves(tmp_path, first):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (["1", "1.0", "2"], r"'1' / '1\.0'"),
-        (["07", "7"], "'07' / '7'"),
+        (["1", "1.0", "2"], "written as floats"),
         (["1.0", "2.0", "nan"], r"written as floats, such as '1\.0'"),
         ([f"{1:.18e}", f"{2:.18e}"], "written as floats.*fmt='%d'"),
     ],
@@ -285,7 +315,18 @@ def test_numbers_as_labels_stay_as_written_with_a_warning(write, labels, message
 
 
 def test_codes_that_look_like_numbers_get_no_warning(write):
-    labels = ["250.0", "250.1", str(2**60), str(2**60 + 1), "1e" + "9" * 30]
+    labels = [
+        "250.0",
+        "250.1",
+        "250.10",
+        "a",
+        "A",
+        "07",
+        "7",
+        str(2**60),
+        str(2**60 + 1),
+        "1e" + "9" * 30,
+    ]
     file = write("a,y\n" + "".join(f"0.5,{label}\n" for label in labels))
     assert load_features(file, target="y").target.tolist() == labels
 
@@ -346,7 +387,7 @@ def test_names_are_never_patterns_or_sql(write):
         (CLEAN, {"decimal": ",", "thousands": ","}, "thousands must"),
         (CLEAN, {"delimiter": '"'}, "delimiter must"),
         (CLEAN, {"text_columns": "kind"}, "with as_frame=True"),
-        pytest.param("1," * 1_000_001, {}, "past the limit", id="long line"),
+        (CLEAN, {"sheet": 0}, "only to workbook"),
     ],
 )
 def test_bad_input(write, content, arguments, message):
@@ -377,8 +418,9 @@ def test_what_the_csv_module_writes_is_read_back_exactly(tmp_path_factory, rows,
     file = tmp_path_factory.mktemp("table") / "table.csv"
     with file.open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream, delimiter=delimiter).writerows([("a", "b", "y"), *rows])
-    with warnings.catch_warnings(action="ignore"):  # of labels that look alike
-        data, y = load_features(file, target="y", return_X_y=True)
+    data, y = load_features(
+        file, target="y", text_columns="y", skip_footer=0, skip_rows=0, return_X_y=True
+    )
     assert_array_equal(data, [row[:2] for row in rows])
     assert y.tolist() == [row[2] for row in rows]
 
@@ -395,24 +437,33 @@ def test_rows_are_the_same_wherever_the_blocks_end(tmp_path_factory, labels, quo
     with file.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, quoting=quoting, lineterminator=ending)
         writer.writerows([("y", "a"), *zip(labels, range(len(labels)), strict=True)])
-    with warnings.catch_warnings(action="ignore"):
-        data, y = load_features(file, target="y", return_X_y=True)
+    data, y = load_features(file, target="y", text_columns="y", quoting=True, return_X_y=True)
     assert (data[:, 0].tolist(), y.tolist()) == (list(range(len(labels))), labels)
 
 
-@pytest.mark.parametrize("label", ["a\n;\nb", "a\n,\nb", "a\n \nb", "a\r\nb", "a\n\ufeffb"])
+@pytest.mark.parametrize(
+    "label", ["a\n;\nb", "a\n,\nb", "a\n \nb", "a\r\nb", "a\n\ufeffb", "a\nb;c\n"]
+)
 def test_quoted_cells_are_never_altered(write, label):
-    assert load_features(write(f'a,y\n1,"{label}"\n'), target="y").target.tolist() == [label]
+    assert load_features(
+        write(f'a,y\n1,"{label}"\n'), target="y", text_columns="y"
+    ).target.tolist() == [label]
 
 
-def test_quotes_that_join_whole_rows_are_pointed_out(write):
+def test_quotes_that_join_whole_rows_are_an_error(write):
     file = write('a\ty\n1\t"big\n2\tcat\n3\t12"\n4\tdog\n')
-    with pytest.warns(UserWarning, match="lines 2 to 4.*quoting=False") as caught:
-        assert len(load_features(file, target="y").data) == 2
-    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match=r"lines 2 to 4.*quoting=False"):
+        load_features(file, target="y")
     assert len(load_features(file, target="y", quoting=True).data) == 2
     labels = load_features(file, target="y", quoting=False).target
     assert labels.tolist() == ['"big', "cat", '12"', "dog"]
+
+
+def test_two_lines_are_joined_only_where_quotes_are_in_use(write):
+    letter = 'text,y\n"Hello, Ann\nThanks",a\nfine,b\n'
+    with pytest.raises(ValueError, match="lines 2 to 3"):
+        load_features(write(letter), target="y", as_frame=True)
+    assert len(load_features(write(letter + '"yes, do",a\n'), target="y", as_frame=True).data) == 3
 
 
 def test_stray_quotes_are_kept_or_refused_but_never_dropped(write):
@@ -431,7 +482,7 @@ def test_a_missing_mark_matches_however_the_number_is_written(write, mark, decim
 
 def test_the_advice_on_a_comma_in_a_number_names_both_readings(write):
     file = write('a,y\n"1,200",cat\n950,dog\n')
-    with pytest.raises(ValueError, match=r"1200, pass.*thousands=','.*1\.2, pass decimal=','"):
+    with pytest.raises(ValueError, match=r"may be 1200 or 1\.2\. Pass decimal="):
         load_features(file, target="y")
     assert load_features(file, target="y", thousands=",").data.tolist() == [[1200], [950]]
     assert load_features(file, target="y", decimal=",").data.tolist() == [[1.2], [950]]
@@ -454,48 +505,6 @@ def test_columns_that_are_aligned_with_spaces(write, gap, label):
     assert (data.tolist(), y.tolist()) == ([[10.5, 2.5], [1.5, 20.5]], ["a", "b"])
 
 
-def test_even_padding_is_pointed_out(write):
-    with pytest.warns(UserWarning, match="empty columns.*aligned with spaces"):
-        load_features(write("1.5  2.5 a\n3.5  4.5 b\n"), target=-1, delimiter=" ")
-
-
-ANIMALS = "cat,4,6\ndog,5,2\ncat,1,5\n"
-
-
-@pytest.mark.parametrize("as_frame", [False, True])
-@pytest.mark.parametrize(
-    ("content", "row", "remedy"),
-    [
-        (ANIMALS + "Total,10,13\n", "line 4.*'Total'.*a total", {"skip_footer": 1}),
-        ("y,a,b\n" + ANIMALS + "合計,10,\n\n", "line 5.*a total", {"skip_footer": 1}),
-        (ANIMALS + "Source: x,,\n", "line 4.*'Source: x'.*a footer", {"skip_footer": 1}),
-        (ANIMALS + "Summe,10,13\n,,\nQuelle,,\n", "line 4.*'Summe'", {"skip_footer": 2}),
-        ("Animals,,\n,,\n" + ANIMALS, "line 1.*'Animals'.*a title", {"skip_rows": 2}),
-        ("All,10,13\n" + ANIMALS, "line 1.*a total", {"skip_rows": 1}),
-    ],
-)
-def test_titles_totals_and_footers_load_with_a_warning(write, content, row, remedy, as_frame):
-    file, [(argument, count)] = write(content), remedy.items()
-    with pytest.warns(UserWarning, match=f"{row}.*{argument}={count}"):
-        assert len(load_features(file, target=0, as_frame=as_frame).data) > 3
-    data = load_features(file, target=0, as_frame=as_frame, **remedy).data
-    assert np.asarray(data).tolist() == [[4, 6], [5, 2], [1, 5]]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        ANIMALS + "Total,3,7\n",
-        ANIMALS + "dog,,\n",
-        "a,1\nb,2\nc,3\n",
-        "a,1,0,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
-        "".join(f"c{row},{'' if row % 2 else row},\n" for row in range(20)),
-    ],
-)
-def test_ordinary_rows_at_the_ends_get_no_warning(write, content):
-    assert len(load_features(write(content), target=0, header=False).data) == content.count("\n")
-
-
 def test_a_footer_of_any_shape_can_be_skipped(write):
     file = write(CLEAN + '\n"Source: x\nPrinted, with care, in 2024, by y\n\n')
     assert_clean(load_features(file, target="kind", skip_footer=2))
@@ -511,13 +520,6 @@ def test_one_long_label_does_not_widen_the_others(tmp_path, name):
     assert loaded.target.nbytes + loaded.target_names.nbytes < 100_000
 
 
-@pytest.mark.parametrize("kind", [KeyboardInterrupt, MemoryError])
-def test_an_interruption_is_not_blamed_on_the_file(write, monkeypatch, kind):
-    monkeypatch.setattr(pd, "read_csv", Mock(side_effect=kind))
-    with pytest.raises(kind):
-        load_features(write(CLEAN), target="kind")
-
-
 def test_no_temporary_folder_is_needed(write, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     assert_clean(load_features(write(CLEAN.encode("utf-16")), target="kind", encoding="utf-16"))
@@ -531,11 +533,52 @@ def test_loading_does_not_import_torch(write):
     subprocess.run([sys.executable, "-c", code, write(CLEAN)], check=True)
 
 
-@pytest.mark.parametrize(("package", "name"), [("pandas", "a.csv"), ("duckdb", "a.parquet")])
+@pytest.mark.parametrize(
+    ("package", "name"),
+    [("pandas", "a.csv"), ("pyarrow", "a.parquet"), ("python_calamine", "a.xlsx")],
+)
 def test_a_missing_reader_names_its_extra(write, monkeypatch, package, name):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match="'tables' extra"):
         load_features(write(CLEAN, name))
+
+
+LARGE = {
+    "plain": lambda text: text,
+    "crlf and a blank last line": lambda text: (text + "\n").replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "title": lambda text: "Report\n\n" + text,
+    "quotes": quote_all,
+    "gap marks": lambda text: text + "NA,#N/A,3,n/a\n",
+    "a row of gap marks": lambda text: text + "NA,NA,,\n-1.5,0.25,3,oak\n",
+    "blank rows": lambda text: text + "\n,,,\n-1.5,0.25,3,oak\n",
+    "a cell of two lines": lambda text: text + '1.5,2.5,3,"a\nb"\n1.5,2.5,3,\n',
+    "a code": lambda text: text + "1.5,2.5,007,oak\n",
+    "a word": lambda text: text + "1.5,heavy,3,oak\n",
+    "header again": lambda text: text + text,
+    "short row": lambda text: text + "1.5,2.5\n-1.5,0.25,3,oak\n",
+    "footer": lambda text: text + "The end\n",
+}
+
+
+@pytest.mark.parametrize("target", ["y", None])
+@pytest.mark.parametrize("save", LARGE.values(), ids=LARGE)
+def test_the_reader_of_large_files_agrees_with_the_other(write, monkeypatch, request, save, target):
+    def outcome():
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                loaded = load_features(file, target=target, as_frame=True)
+            except ValueError as error:
+                return str(error)
+        table = loaded.data.assign(labels=loaded.target)
+        return table.to_csv(), table.dtypes.tolist(), [str(warning.message) for warning in caught]
+
+    file = write(save("a,b,n,y\n" + "-1.5,0.0625,3,oak\n2.25,7.5,40,ash\n" * 3))
+    expected = outcome()
+    request.getfixturevalue("tiny_blocks")
+    monkeypatch.setattr(_layout, "_HEAD_ROWS", 5)
+    assert outcome() == expected
 
 
 def test_letter_recognition(real_data):

@@ -1,0 +1,231 @@
+"""Finds the table among a file's cells.
+
+Titles, totals and footers are told by their cells and never by their words, which differ by
+language. A row is left out only if it cannot well be a sample, and doubt is an error.
+"""
+
+import re
+from itertools import pairwise
+from statistics import mode
+
+import numpy as np
+
+from skautkc._written import DateFormat, NumberFormat, find_number_format
+from skautkc.datasets._cells import Cells, used_width
+from skautkc.datasets._labels import LABEL_HEADINGS
+from skautkc.datasets._request import Columns, Request, fold, shorten
+from skautkc.datasets._values import FLAGS, GAP_WORDS, Body
+
+_HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS = 100, 40, 20
+_GAP, _VALUE, _WORD = range(3)
+
+
+class Head:
+    """The first rows that are not blank, which show where the table starts and how wide it is."""
+
+    def __init__(self, cells: Cells, request: Request) -> None:
+        self.request, self.lines, self.rows = request, list[int](), list[list[str]]()
+        for line, row in cells.rows():
+            if any(stripped := list(map(str.strip, row))):
+                self.lines.append(line)
+                self.rows.append(stripped)
+            if len(self.rows) >= min(_HEAD_ROWS, 8 + 50_000 // max(1, len(row))):
+                break
+        if not self.rows:
+            raise ValueError(f"{request.path} has no rows of data.")
+        # Of a wide table, the first columns and the last tell enough.
+        used = max(map(used_width, self.rows))
+        self.seen = sorted({*range(min(used, _HEAD_COLUMNS)), used - 1})
+        grid = [[row[i] if i < len(row) else "" for i in self.seen] for row in self.rows]
+        self._grid = np.array(grid, object)
+        self._kinds = np.array([list(map(self.kind, row)) for row in grid])
+        below = self._kinds[(self._kinds == _VALUE).any(axis=1).argmax() :]
+        # The columns of numbers, dates or flags. A word there is a name, or a note.
+        self.typed = (below == _VALUE).sum(axis=0) > (below == _WORD).sum(axis=0)
+        self._n_values = (self._kinds[:, self.typed] == _VALUE).sum(axis=1)
+        self._n_words = (self._kinds[:, self.typed] == _WORD).sum(axis=1)
+
+        header = self._find_header()
+        n_above = 0 if header is None else header + 1 + self._holds_units(header + 1)
+        self.samples = self.rows[n_above:]
+        if not self.samples:
+            raise ValueError(f"{request.path} has no rows of data.")
+        self.first_line = self.lines[n_above - 1] + 1 if n_above else self.lines[0]
+        self.left_out = [line for row, line in enumerate(self.lines[:n_above]) if row != header]
+        self.width = mode(map(len, self.rows)) if header is None else len(self.rows[header])
+        if max(map(used_width, self.rows[header:])) < self.width:  # separators at the lines' ends
+            below_title = (row for line, row in cells.rows() if line >= self.lines[header or 0])
+            self.width = min(self.width, max(map(used_width, below_title)))
+        self.names = [] if header is None else self.rows[header][: self.width]
+
+    def kind(self, cell: str) -> int:
+        if cell in GAP_WORDS or cell in self.request.na_values:
+            return _GAP
+        if cell.lower() in FLAGS or NumberFormat().read(cell) is not None:
+            return _VALUE
+        if find_number_format([cell], decimal=".", codes=False):
+            return _VALUE
+        return _VALUE if DateFormat(True).read(cell) or DateFormat(False).read(cell) else _WORD
+
+    def _find_header(self) -> int | None:
+        """Which row names the columns: the fullest that can, above the first sample."""
+        request, found = self.request, []
+        if request.header is False:
+            return None
+        sizes = [(len(row) - row.count(""), len(set(row) - {""})) for row in self.rows]
+        for row, size in enumerate(sizes if request.skip_rows is None else sizes[:1]):
+            is_fullest = all(above < size for above in sizes[:row])
+            if request.names:
+                names = Columns(request.path, 0, self.rows[row]).distinct_names
+                has_names = request.names <= set(map(fold, names))
+                is_header = has_names and (is_fullest or self._names_values(row))
+            elif self.typed.any():
+                is_header = is_fullest and self._names_values(row)
+            else:  # above nothing but text, only a blank line sets a title apart
+                is_apart = sizes[row - 1][0] == 1 < self.lines[row] - self.lines[row - 1]
+                is_header = is_apart and is_fullest and not self._recurs(row)
+            found += [row] * bool(is_header)
+            # One cell may be a title, and two may be a note such as "Rows:,40".
+            is_note = size[0] == 1 or (size[0] == 2 and self._kinds[row, 0] == _WORD)
+            is_settled = is_header and request.names and size[0] > 1
+            if is_settled or (self._n_values[row] and not is_note):
+                break
+        if found:
+            return max(found, key=sizes.__getitem__)
+        return 0 if request.names or request.header or self._starts_with_header() else None
+
+    def _recurs(self, row: int) -> bool:
+        """Whether one of a row's words stands lower in its column, in a row that is no copy."""
+        below = self._grid[row:][(self._grid[row:] != self._grid[row]).any(axis=1)]
+        return bool(((below == self._grid[row]) & (self._kinds[row] == _WORD)).any())
+
+    def _names_values(self, row: int) -> bool:
+        """Whether a row plainly puts names above values."""
+        names = set(self._grid[row, self.typed & (self._kinds[row] == _WORD)])
+        is_filled = 2 * np.count_nonzero(self._grid[row, 1:] != "") >= len(self.seen) - 1
+        is_new = len(names) > 1 or (len(names) == 1 and not self._recurs(row))
+        return bool(is_filled and is_new and not self._n_values[row])
+
+    def _starts_with_header(self) -> bool:
+        """For a first row that does not plainly put names above values."""
+        first, *below = self._grid.tolist()
+        index = [row[0] for row in below]
+        counts = [[str(start + row) for row in range(len(index))] for start in (0, 1)]
+        start = int(not first[0] and index in counts)  # a saved index has no name
+        if not self.typed[start:].any():
+            if all(first[start:]) and not self._recurs(0):
+                return True
+        elif self._recurs(0) and (self._n_values[0] or not self._n_words[0]):
+            return False
+        elif not self._n_words[0] and not LABEL_HEADINGS.intersection(map(fold, first)):
+            has_only_gaps = not self._n_values[0]
+            if has_only_gaps and (self.request.na_values or self.typed.sum() > 1):
+                return False
+            if not has_only_gaps and not self._has_numbered_columns():
+                return False
+        raise ValueError(
+            f"{self.request.path}: the first row, {shorten(', '.join(self.rows[0]))!r}, could be a "
+            "header or data. Pass header=True or header=False, or skip_rows= if it is a title."
+        )
+
+    def _has_numbered_columns(self) -> bool:
+        """Whether the first row counts from 0, as pandas names columns, or rises as years do."""
+        values = self._grid[0, :_HEAD_COLUMNS][self._kinds[0, :_HEAD_COLUMNS] == _VALUE]
+        if not (len(values) and all(map(str.isdecimal, values))):
+            return False
+        whole = list(map(int, values))
+        rises = len(whole) > 2 and all(a < b for a, b in pairwise(whole))
+        fractions = [re.search("[.,]", "".join(row)) for row in self._grid[1:, self.typed]]
+        return whole == list(range(len(whole))) or (rises and bool(fractions) and all(fractions))
+
+    def _holds_units(self, row: int) -> bool:
+        """Whether a row has words above values, and nothing that a sample would have."""
+        if row >= len(self.rows) - 1 or len(self.seen) < 2 or self.request.skip_rows is not None:
+            return False
+        has_text = any(re.match(r"[^(\[]*\w", cell) for cell in self._grid[row, ~self.typed])
+        has_only_words = self._n_words[row] and not self._n_values[row]
+        return bool(has_only_words) and not has_text and not self._recurs(row)
+
+
+def find_margins(head: Head, body: Body, is_unlabelled: np.ndarray) -> list[int]:
+    """The rows at either end of the body that are titles, totals or notes."""
+    request, is_sample, margins = head.request, body.n_filled > 0, []
+    for step, argument in [(-1, "skip_footer"), (1, "skip_rows")]:
+        if getattr(request, argument) is not None:
+            continue
+        order = np.flatnonzero(is_sample)[::step]
+        # A few rows are set apart if the last blank row from this end parts them from the rest.
+        n_apart = 1 + np.flatnonzero(np.abs(np.diff(order)) > 1).max(initial=-1)
+        n_apart *= n_apart <= min(_MARGIN_ROWS, len(order) / 2)
+        for count, row in enumerate(order[:-1][:_MARGIN_ROWS], 1):
+            is_margin = _is_margin(row, head, body, is_sample, is_apart=count <= n_apart)
+            if is_margin or (is_margin is None and is_unlabelled[row]):
+                is_sample[row] = False
+                margins.append(row)
+            elif is_margin is None:
+                remedy = f"pass skip_footer={count}, and to keep it pass skip_footer=0"
+                if step > 0:
+                    remedy = "remove it" if head.names else f"pass skip_rows={body.lines[row]}"
+                    remedy += f", and to keep it pass skip_rows={max(0, head.first_line - 2)}"
+                raise ValueError(
+                    f"{request.path}, line {body.lines[row]} could be a sample, or else a title, "
+                    f"total or note. To leave it out, {remedy}."
+                )
+            elif not is_unlabelled[row]:
+                break
+    return margins
+
+
+def _is_margin(
+    row: int, head: Head, body: Body, is_sample: np.ndarray, is_apart: bool
+) -> bool | None:
+    """Whether a row at an end of the table is a total or a note, or None in doubt."""
+    texts = {i: text for i, text in body.texts.items() if np.isnan(body.numbers[row, i])}
+    cells = {i: cell for i, text in texts.items() if (cell := text.cells[text.codes[row]].strip())}
+    words = {position for position, cell in cells.items() if head.kind(cell) == _WORD}
+    is_misplaced = bool(words.intersection(np.array(head.seen)[head.typed]))
+    recurs = any(np.count_nonzero(texts[i].codes == texts[i].codes[row]) > 1 for i in cells)
+    if recurs and not is_misplaced:
+        return False
+    if is_apart and body.n_cells[row] != body.columns.width and is_misplaced:
+        return True
+    if words and body.n_filled[row] == 1 < body.columns.width:
+        inner = np.trim_zeros(body.n_filled[is_sample] - 1)
+        # A note starts at the left. Further right, one cell is a sample with gaps.
+        is_usual = 0 not in words or not (len(inner) and inner.all())
+        return not recurs and (is_misplaced or (not is_usual and (bool(is_apart) or None)))
+    is_total = _is_total(row, body, is_sample, bool(words), is_misplaced)
+    # A currency recurs in a total, and a class in a sample.
+    return None if recurs and is_total else is_total
+
+
+def _is_total(
+    row: int, body: Body, is_sample: np.ndarray, has_words: bool, is_misplaced: bool
+) -> bool | None:
+    summed = np.flatnonzero(np.isfinite(body.numbers[row]) & (body.numbers[row] != 0))[:8]
+    own, terms = body.numbers[row, summed], body.numbers[:, summed]
+    is_term = is_sample[:, None] & np.isfinite(terms) & (terms != 0)
+    with np.errstate(all="ignore"):
+        is_sum = np.isclose(terms.sum(axis=0, where=is_term) - own, own, rtol=1e-3, atol=0)
+    # One other number, or two in a single column, give such a sum by chance.
+    n_terms = is_term[:, is_sum].sum(axis=0) - 1
+    if 2 * is_sum.sum() < len(own) or n_terms[n_terms > 1].sum() < 3:
+        return False
+    is_sparse = body.n_filled[row] < np.median(body.n_filled[is_sample])
+    is_unlikely = np.log10(abs(own[is_sum])).sum() >= 2  # small numbers add up by chance, too
+    if is_misplaced and is_sum.sum() > 1:
+        return True
+    is_set_off = is_misplaced or is_sparse or (has_words and is_sum.sum() > 1)
+    return True if is_set_off and is_unlikely else None
+
+
+def find_blank_samples(body: Body, is_sample: np.ndarray) -> np.ndarray:
+    """The blank rows that count as samples, so that predictions line up with the file's rows."""
+    samples, is_blank = np.flatnonzero(is_sample), body.n_filled == 0
+    is_inner = np.arange(len(is_sample)) < samples[-1]
+    is_written_out = body.n_cells == body.columns.width
+    if len(samples) > 2 and (np.diff(samples) > 1).all():  # the lines are double-spaced
+        return np.zeros_like(is_blank)
+    if body.columns.width == 1:  # an empty line is an empty cell, and pandas writes that as ""
+        return is_blank & (is_inner | is_written_out)
+    return is_blank & is_inner & is_written_out

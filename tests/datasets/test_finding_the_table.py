@@ -1,0 +1,157 @@
+"""What surrounds a table is left out, and a sample never is."""
+
+import csv
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from skautkc.datasets import load_features
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+HEADER = "day,item,price,count,team\n"
+ROWS = [
+    "2024-07-16,Red lamp,16.5,5,sales\n",
+    "2024-04-21,Oak table,394.25,3,repairs\n",
+    "2024-02-07,Steel shelf,41.75,6,sales\n",
+    "2024-03-09,Blue chair,28.5,2,repairs\n",
+]
+BODY = "".join(ROWS)
+SURROUNDED = {
+    "title": ("Bericht,,,,\n,,,,\n" + HEADER + BODY, "1"),
+    "short title": ("team\n" + HEADER + BODY, "1"),
+    "metadata": ("Exported,2021-01-21\nRows,4\n\n" + HEADER + BODY, "1, 2"),
+    "sep line": ("sep=;\n" + (HEADER + BODY).replace(",", ";"), "1"),
+    "two-row header": ("Details,,Values,Values,\n" + HEADER + BODY, "1"),
+    "units": (HEADER + ",,EUR,-,\n" + BODY, "2"),
+    "total": (HEADER + BODY + "合計,,481,16,\n", "6"),
+    "total named among the labels": (HEADER + BODY + ",,481,16,Summe\n", "6"),
+    "total on top": (HEADER + ",All,481,16,\n" + BODY, "2"),
+    "footer": (HEADER + BODY + "Exported by SAP,,,,\n", "6"),
+    "short footers": (HEADER + BODY + "\nPrinted,today\nPage 1\n", "7, 8"),
+    "header again": (HEADER + "".join(ROWS[:2]) + "\ufeff" + HEADER + "".join(ROWS[2:]), "4"),
+}
+
+
+@pytest.mark.parametrize("target", ["team", -1, None])
+@pytest.mark.parametrize(("content", "lines"), SURROUNDED.values(), ids=SURROUNDED)
+def test_one_warning_lists_what_is_left_out(write, content, lines, target):
+    clean = load_features(write(HEADER + BODY), target=target, as_frame=True)
+    with pytest.warns(UserWarning, match=rf"left out .*\(line {lines}\)") as caught:
+        loaded = load_features(write(content), target=target, as_frame=True)
+    assert len(caught) == 1
+    assert_frame_equal(loaded.data, clean.data)
+    np.testing.assert_array_equal(loaded.target, clean.target)
+
+
+def test_a_title_above_nothing_but_text(write):
+    with pytest.warns(UserWarning, match="line 1"):
+        frame = load_features(write("Survey\n\ntext,kind\nhello,a\nbye,b\n"), as_frame=True).data
+    assert frame.to_dict("list") == {"text": ["hello", "bye"], "kind": ["a", "b"]}
+
+
+def test_a_label_that_is_passed_as_the_target_is_no_header(write):
+    with pytest.raises(ValueError, match="no column named 'b'"):
+        load_features(write("text,kind\nhello,a\nbye,b\nhi,a\n"), target="b", as_frame=True)
+
+
+ANIMALS = "cat,4,6\ndog,5,2\ncat,1,5\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "argument"),
+    [
+        (ANIMALS + "Source: x,,\n", "skip_footer"),
+        ("cat,40\ndog,50\ncat,10\nTotal,100\n", "skip_footer"),
+        ("Animals,,\n" + ANIMALS, "skip_rows"),
+    ],
+)
+def test_doubt_is_an_error_that_names_both_ways_out(write, content, argument):
+    file, arguments = write(content), {"target": 0, "header": False}
+    with pytest.raises(ValueError, match=f"{argument}=1.*{argument}=0"):
+        load_features(file, **arguments)
+    assert len(load_features(file, **arguments, **{argument: 1}).data) == 3
+    assert len(load_features(file, **arguments, **{argument: 0}).data) == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ANIMALS + "Total,3,7\n",
+        ANIMALS + "dog,,\n",
+        ANIMALS + "dog,10,13\n",
+        "a,1\nb,2\nc,3\n",
+        "a,1,0,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
+        "".join(f"c{row},{'' if row % 2 else row},\n" for row in range(20)),
+    ],
+)
+def test_ordinary_rows_at_the_ends_load_without_a_word(write, content):
+    assert len(load_features(write(content), target=0, header=False).data) == content.count("\n")
+
+
+@st.composite
+def tables_with_an_odd_end(draw):
+    """Samples, of which the first or last has gaps, stray words, sums or a class of its own."""
+    kinds = draw(st.lists(st.sampled_from(["text", "whole", "price"]), min_size=1, max_size=4))
+    random = np.random.default_rng(draw(st.integers(0, 99)))
+    make = {
+        "text": lambda: f"item {random.integers(1000)}",
+        "whole": lambda: int(random.integers(5)),
+        "price": lambda: int(random.integers(9999)) / 4,
+    }
+    rows = [
+        [*(make[kind]() for kind in kinds), "ab"[row % 2]] for row in range(draw(st.integers(4, 9)))
+    ]
+    label, odd = draw(st.sampled_from(["a", "rare", "Total"])), []
+    for kind, column in zip(kinds, zip(*rows, strict=True), strict=False):
+        cells = ["", "n/a", "see note", "Total", 0, 1e9, make[kind]()]
+        # With a class of its own, a row of sums is a total as far as anyone can tell.
+        odd.append(
+            draw(
+                st.sampled_from(
+                    cells + [sum(column)] * 3 if kind != "text" and label == "a" else cells
+                )
+            )
+        )
+    rows.insert(draw(st.sampled_from([0, len(rows)])), [*odd, label])
+    return rows
+
+
+@settings(max_examples=100)
+@given(
+    tables_with_an_odd_end(), st.sampled_from(["named", "by position", "no target", "no header"])
+)
+def test_an_odd_sample_is_never_dropped(tmp_path_factory, rows, way):
+    file = tmp_path_factory.getbasetemp() / "odd.csv"
+    header = [*(f"x{position}" for position in range(len(rows[0]) - 1)), "y"]
+    with file.open("w", newline="") as stream:
+        csv.writer(stream).writerows(rows if way == "no header" else [header, *rows])
+    arguments = {
+        "target": {"named": "y", "no target": None}.get(way, -1),
+        "header": False if way == "no header" else None,
+    }
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of words among numbers
+            loaded = load_features(file, as_frame=True, **arguments)
+    except ValueError as error:
+        assert "skip_" in str(error)  # noqa: PT017
+    else:
+        labels = loaded.data["y"] if loaded.target is None else loaded.target
+        assert labels.tolist() == [row[-1] for row in rows]
+
+
+def test_the_shared_exports(real_data):
+    folder = real_data.parent / "files"
+    clean = load_features(folder / "orders-clean.csv", target="team", as_frame=True)
+    names = "title-rows metadata-rows sep-line two-row-header units-row total-row footer "
+    names += "footer-short header-repeated saved-index space-after-separator decimal-comma "
+    names += "thousands-commas thousands-points thousands-spaces units-in-cells label-value-case"
+    for name in ["orders.xlsx", *(f"orders-{name}.csv" for name in names.split())]:
+        with warnings.catch_warnings(action="ignore"):
+            loaded = load_features(folder / name, target="team", as_frame=True)
+        assert_frame_equal(loaded.data, clean.data)
+        assert loaded.target.equals(clean.target)
