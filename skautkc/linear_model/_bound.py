@@ -1,12 +1,63 @@
-"""The bounds on the excess risk: what they need to know of the training, and when they hold."""
+"""The three constraint sets, the bounds on the excess risk, and when those hold."""
 
 import math
-from typing import NotRequired, TypedDict
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
+
+import numpy as np
 
 from skautkc._validation import is_auto
-from skautkc.linear_model._geometry import Geometry
-from skautkc.linear_model._kernels import KERNELS_WITH_GAMMA
+from skautkc.linear_model._rows import KERNELS_WITH_GAMMA
 from skautkc.linear_model._settings import Settings
+
+
+class Ball(NamedTuple):
+    """The constraint on the dual rows."""
+
+    radii: np.ndarray  # Each row's own limit, or the shared radius in every entry.
+    shared: bool  # Whether this is the l1/l2 geometry, where sum(norm(z_i) ** q) <= 1.
+    q: float
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A constraint set with its mirror map, for the top-k hinge loss with a margin of 1."""
+
+    ball: Ball
+    size: float  # U: the square root of the mirror map's range over the set.
+    gradient_norm: float  # G, for a row of length 1 and weight 1.
+    widest_gap: float  # The most that two scores can differ on a row of length 1.
+    dual_rate: float  # How far the dual rows move for a step size of 1.
+
+    def step_size(self, max_norm: float, max_weight: float) -> float:
+        """The constant step that makes the bound for n steps smallest, times sqrt(n)."""
+        return math.sqrt(2) * self.size / (self.gradient_norm * max_norm * max_weight)
+
+
+def make_geometry(
+    name: str, radius: float, n_classes: int, k: int, priors: np.ndarray | None
+) -> Geometry:
+    radii = np.full(n_classes, radius)
+    if name == "l1l2":
+        # Below q = 1, which two classes would give, the mirror map is not strongly convex.
+        q = max(1.0, math.log(n_classes))
+        kappa = q * n_classes ** (1 / q)
+        return Geometry(
+            ball=Ball(radii, shared=True, q=q),
+            size=radius * math.sqrt(kappa / (1 + 1 / q)),
+            gradient_norm=1.0,
+            widest_gap=radius,
+            dual_rate=1 / (kappa * radius),
+        )
+    if priors is not None:
+        radii *= (priors / priors.max()) ** 0.25
+    return Geometry(
+        ball=Ball(radii, shared=False, q=1.0),
+        size=math.hypot(*radii) / math.sqrt(2),
+        gradient_norm=math.sqrt(1 + 1 / k),
+        widest_gap=2 * radius,
+        dual_rate=1.0,
+    )
 
 
 class Record(TypedDict):
@@ -18,17 +69,18 @@ class Record(TypedDict):
     samplings: list[str]
     # What to pass instead of each setting that let the rows shape the set or the loss.
     remedies: list[str]
-    draws_by_weight: NotRequired[bool]  # A model stored without it goes on as it began.
-    restarted: NotRequired[bool]
+    draws_by_weight: bool
+    restarted: bool
 
 
-def new_record(settings: Settings, class_weight: object) -> Record:
+def new_record(settings: Settings, class_weight: object, standardizes: bool) -> Record:
     has_gamma = settings.kernel in KERNELS_WITH_GAMMA
     from_data = {
         "radius=<a number>": is_auto(settings.radius),
         "priors=<an array>": settings.geometry == "prior" and settings.priors is None,
         "gamma=<a number>": has_gamma and settings.gamma == "scale",
         "class_weight=<a dict>": isinstance(class_weight, str),
+        "standardize=False": standardizes,
     }
     remedies = [remedy for remedy, applies in from_data.items() if applies]
     return Record(
@@ -38,6 +90,7 @@ def new_record(settings: Settings, class_weight: object) -> Record:
         samplings=[],
         remedies=remedies,
         draws_by_weight=True,
+        restarted=False,
     )
 
 
@@ -60,9 +113,9 @@ def restart(record: Record) -> Record:
 
 def needs_each_row_once(record: Record, sampling: str) -> bool:
     """Whether a run must scale its steps by the rows' weights, instead of drawing by them."""
-    is_fixed = not (record["remedies"] or record.get("restarted"))
+    is_fixed = not (record["remedies"] or record["restarted"])
     bounds_population = is_fixed and {*record["samplings"], sampling} == {"single_pass"}
-    return bounds_population or not record.get("draws_by_weight")
+    return bounds_population or not record["draws_by_weight"]
 
 
 def excess_risk_bound(
@@ -83,7 +136,7 @@ def excess_risk_bound(
 
 
 def _require_proof(record: Record) -> None:
-    if record.get("restarted"):
+    if record["restarted"]:
         raise ValueError(
             "No bound is proved after add_classes, which changes the set. Fit again, or list every "
             "label in classes= on the first call to partial_fit."

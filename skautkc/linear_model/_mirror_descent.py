@@ -1,7 +1,7 @@
 """The estimator: it validates, and the solvers compute."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import asdict
 from typing import Self, TypeAlias, cast
 
@@ -12,52 +12,68 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from skautkc._state import VersionedState, rollback_on_error
+from skautkc._held_out import sketch_rows
+from skautkc._migrations.mirror_descent import upgrade_mirror_descent
+from skautkc._state import VersionedState
 from skautkc._validation import (
     as_array,
     check_choice,
+    check_count,
     check_labels,
     check_number,
+    check_sample_weight,
     draw_seed,
     encode_known_labels,
     encode_labels,
     find_columns,
+    is_auto,
     partial_fit_classes,
     training_weights,
     with_added_classes,
 )
 from skautkc.linear_model._bound import (
+    Geometry,
     Record,
     add_run,
     excess_risk_bound,
+    make_geometry,
     needs_each_row_once,
     new_record,
     restart,
 )
-from skautkc.linear_model._defaults import (
-    choose_epochs,
+from skautkc.linear_model._rows import (
+    KERNELS_WITH_GAMMA,
+    Kernel,
+    Matrix,
+    Rows,
+    Standardized,
+    as_dense,
+    check_magnitude,
+    measure_columns,
+    scaled_gamma,
+    squared_lengths,
+)
+from skautkc.linear_model._settings import (
+    Settings,
     choose_intercept_scaling,
     choose_priors,
     choose_radius,
     typical_length,
 )
-from skautkc.linear_model._geometry import Geometry, make_geometry
-from skautkc.linear_model._kernels import KERNELS_WITH_GAMMA, Kernel, scaled_gamma, squared_lengths
-from skautkc.linear_model._rows import Matrix, check_magnitude
-from skautkc.linear_model._run import Problem
-from skautkc.linear_model._sampling import SAMPLINGS, Sampler
-from skautkc.linear_model._scoring import score_blocks
-from skautkc.linear_model._settings import Settings
 from skautkc.linear_model._weights import (
-    Shares,
+    Added,
     Weights,
-    extend_kernel,
-    extend_linear,
-    overflow_error,
+    on_other_columns,
+    score_blocks,
+    widen,
+    with_rows,
 )
-from skautkc.linear_model._widening import widen
 
 Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+
+_SAMPLINGS = ("replacement", "reshuffle", "single_pass")
+_EPOCHS = 30
+_ROWS_TO_STANDARDIZE = 30
 
 
 class MirrorDescentClassifier(ClassifierMixin, VersionedState):
@@ -67,9 +83,6 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     ``max(0, 1 - (s_y - s_r))``, inside a bounded set of weights. The step size comes from the
     theory, and the model is the average of the iterates. Like `LinearSVC` it has no
     `predict_proba`; wrap it in `CalibratedClassifierCV` for that.
-
-    Standardise dense features first: a large offset, or columns in very different units, can leave
-    the model no better than chance. TF-IDF needs nothing.
 
     Parameters
     ----------
@@ -112,6 +125,11 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     intercept_scaling : float or "auto", default="auto"
         The value of that feature. "auto" is the rows' median length if `radius` is "auto" too,
         and otherwise 1.
+    standardize : bool or "auto", default="auto"
+        Whether to centre and scale the columns inside the model. The set, the kernel and the bound
+        then speak of ``(X - mean_) / scale_``. "auto" does so for dense rows, unless the kernel is
+        "chi2" or "cosine", or you give a number for `radius`, `gamma` or `intercept_scaling`, which
+        is then in the unit of X. Without an intercept, or with "chi2", nothing is centred.
     class_weight : dict or "balanced", default=None
         Multiplies the loss of each class's rows. `partial_fit` cannot take "balanced".
     random_state : int, RandomState or None, default=None
@@ -121,13 +139,16 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     ----------
     classes_ : ndarray of shape (n_classes,)
     coef_ : ndarray of shape (n_classes, n_features)
-        Only if `kernel` is None or "linear". With two classes this, `intercept_` and
-        `dual_coef_` have one row: the second class's minus the first's.
+        Only if `kernel` is None or "linear". It applies to X as you give it. With two classes
+        this, `intercept_` and `dual_coef_` have one row: the second class's minus the first's.
     intercept_ : ndarray of shape (n_classes,)
     support_vectors_ : ndarray or CSR array of shape (n_support, n_features)
-        Only with a kernel: the rows that ever had a positive loss.
+        Only with a kernel: the rows that ever had a positive loss, standardised if X is.
     dual_coef_ : ndarray of shape (n_classes, n_support)
         Only with a kernel: their coefficients.
+    mean_, scale_ : ndarray of shape (n_features,) or None
+        None unless the model standardises. A column's scale is its mean distance from its median,
+        over the cells that differ from the median.
     radius_, intercept_scaling_ : float
         The values in use. The second is 0 without an intercept.
     k_, max_epochs_ : int
@@ -182,13 +203,25 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     __module__ = "skautkc.linear_model"
     _predicts_best_score = True
 
+    classes_: np.ndarray
+    n_steps_: int
+    intercept_scaling_: float
     coef_: np.ndarray
     intercept_: np.ndarray
     dual_coef_: np.ndarray
     support_vectors_: Matrix
     priors_: np.ndarray | None
     gamma_: float | None
+    mean_: np.ndarray | None
+    scale_: np.ndarray | None
     _record: Record
+    _seed: int
+    _first_step: float
+    _revision: int = 0
+    _seen_rows: np.ndarray | None
+    # X, y and the weights of a stream that is still too short to standardise by.
+    _first_rows: list[np.ndarray] | None
+    _added: Added | None
 
     def __init__(
         self,
@@ -206,6 +239,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         coef0: float = 1.0,
         fit_intercept: bool = True,
         intercept_scaling: float | str = "auto",
+        standardize: bool | str = "auto",
         class_weight: dict[Hashable, float] | str | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -222,6 +256,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         self.coef0 = coef0
         self.fit_intercept = fit_intercept
         self.intercept_scaling = intercept_scaling
+        self.standardize = standardize
         self.class_weight = class_weight
         self.random_state = random_state
 
@@ -245,15 +280,18 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         -------
         self
         """
-        with rollback_on_error(self):
-            settings = Settings.check(self.get_params(deep=False))
-            sampling = check_choice(self.sampling, "sampling", SAMPLINGS)
-            n_epochs = choose_epochs(self.max_epochs)
-            self._settings = settings
-            X = self._validate(X, reset=True)
-            self.classes_, labels = encode_labels(check_labels(y, X.shape[0], "y"))
+        with self._updating() as draft:
+            draft._settings = Settings.check(draft.get_params(deep=False))
+            sampling = check_choice(draft.sampling, "sampling", _SAMPLINGS)
+            n_epochs = (
+                _EPOCHS
+                if is_auto(draft.max_epochs)
+                else check_count(draft.max_epochs, "max_epochs")
+            )
+            X = draft._validate(X, reset=True)
+            draft.classes_, labels = encode_labels(check_labels(y, X.shape[0], "y"))
             n_epochs = 1 if sampling == "single_pass" else n_epochs
-            self._train(X, labels, sample_weight, sampling, n_epochs, is_new=True)
+            draft._train(X, labels, sample_weight, sampling, n_epochs, is_new=True)
         return self
 
     def partial_fit(
@@ -266,10 +304,11 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         """Take one more step on each of these rows, in a random order.
 
         The first batch settles everything that depends on the data, such as an "auto" radius, so
-        it should be typical. Steps shrink as one over the square root of their number. Each call
-        also copies the model, so wide models want batches of many rows. With a kernel, a row that
-        comes again in a later call can become a second support vector, so use `fit` for several
-        epochs.
+        it should be typical. A model that standardises keeps its first rows until it has 30, and
+        starts again on all of them at each call. Steps shrink as one over the square root of
+        their number. Each call also copies the model, so wide models want batches of many rows.
+        With a kernel, a row that comes again in a later call can become a second support vector,
+        so use `fit` for several epochs.
 
         Parameters
         ----------
@@ -284,33 +323,18 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         -------
         self
         """
-        with rollback_on_error(self):
-            settings = Settings.check(self.get_params(deep=False))
-            is_new = not hasattr(self, "classes_")
-            if is_new:
-                self._settings = settings
-            settings.require_same(self._settings)
-            if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-                raise ValueError(
-                    "class_weight='balanced' would differ from batch to batch in partial_fit. Pass "
-                    "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
-                )
-            classes = None if classes is None else as_array(classes)
-            self.classes_ = partial_fit_classes(classes, None if is_new else self.classes_)
-            X = self._validate(X, reset=is_new)
-            labels = encode_known_labels(check_labels(y, X.shape[0], "y"), self.classes_)
-            self._train(X, labels, sample_weight, "single_pass", 1, is_new=is_new)
+        with self._updating() as draft:
+            draft._partial_fit(X, y, None if classes is None else as_array(classes), sample_weight)
         return self
 
     def add_classes(self, labels: ArrayLike) -> Self:
         """Make room for more labels, which `partial_fit` can then learn.
 
-        The old classes keep their scores, and a new one scores 0 until it is trained. The average
-        of the iterates starts again from the present model, so that earlier steps do not outvote
-        the new classes: go on with rows of the old classes too. The steps stay as short as they
-        have become, so after `fit` a new class needs a pass or two over as many rows, and more
-        with "l1l2". In the "prior" geometry it gets the median prior. There is no
-        `excess_risk_bound` afterwards.
+        The old classes keep their scores, and a new one scores 0 until it is trained. Go on with
+        rows of the old classes too: `partial_fit` refuses many rows of only the new ones, which
+        would make the model forget. The steps stay as short as they have become, so after `fit` a
+        new class needs a pass or two over as many rows, and more with "l1l2". In the "prior"
+        geometry it gets the median prior. There is no `excess_risk_bound` afterwards.
 
         Parameters
         ----------
@@ -321,21 +345,11 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         -------
         self
         """
-        check_is_fitted(self)
-        classes = with_added_classes(self.classes_, labels)
-        if len(classes) == len(self.classes_):
-            return self
-        with rollback_on_error(self):
-            places = find_columns(self.classes_, classes)
-            self.classes_, self.k_ = classes, min(self._settings.k, len(classes) - 1)
-            if self.priors_ is not None:
-                priors = np.full(len(classes), np.median(self.priors_))
-                priors[places] = self.priors_
-                self.priors_ = priors / priors.sum()
-            self._record = restart(self._record)
-            ball, kernel = self._make_geometry().ball, self._make_kernel()
-            widened = widen(self._weights(), places, ball, self.intercept_scaling_, kernel)
-            self.__dict__.update(widened)
+        with self._updating() as draft:
+            check_is_fitted(draft)
+            classes = with_added_classes(draft.classes_, labels)
+            if len(classes) > len(draft.classes_):
+                draft._widen(classes)
         return self
 
     def decision_function(self, X: Features) -> np.ndarray:
@@ -350,12 +364,12 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         scores : ndarray of shape (n_samples, n_classes)
             With two classes the shape is (n_samples,), and the second is predicted above 0.
         """
-        check_is_fitted(self)
-        X = self._validate(X, reset=False)
-        scores = np.empty((X.shape[0], len(self.intercept_)))
-        for rows, block_scores in score_blocks(self._weights(), self._make_kernel(), X):
+        model = self._snapshot()
+        X = model._validate(X, reset=False)
+        scores = np.empty((X.shape[0], len(model.intercept_)))
+        for rows, block_scores in model._score_blocks(X):
             scores[rows] = block_scores
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        return scores[:, 0] if len(model.classes_) == 2 else scores
 
     def predict(self, X: Features) -> np.ndarray:
         """Predict the class with the best score.
@@ -368,12 +382,12 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         -------
         labels : ndarray of shape (n_samples,)
         """
-        check_is_fitted(self)
-        X = self._validate(X, reset=False)
+        model = self._snapshot()
+        X = model._validate(X, reset=False)
         best = np.empty(X.shape[0], np.intp)
-        for rows, scores in score_blocks(self._weights(), self._make_kernel(), X):
-            best[rows] = scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1)
-        return self.classes_[best]
+        for rows, scores in model._score_blocks(X):
+            best[rows] = scores[:, 0] > 0 if len(model.classes_) == 2 else scores.argmax(axis=1)
+        return model.classes_[best]
 
     def score(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of `predict`. For AUTKC, use `make_autkc_scorer`."""
@@ -391,6 +405,9 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         settings nor any preprocessing may have been fitted to those rows. A model of zeros has a
         loss of 1 on every row, so a bound above the mean row weight says little. That is usual
         with ``radius="auto"``, and by orders of magnitude for "l1l2".
+
+        If the model standardises, the set holds weights for ``(X - mean_) / scale_``, and `radius_`
+        and `max_norm_` are lengths in that space. Otherwise they are in the space of X.
 
         Parameters
         ----------
@@ -438,10 +455,14 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         >>> round(model.excess_risk_bound(), 3), round(model.excess_risk_bound(delta=0.05), 3)
         (0.04, 0.134)
         """
-        check_is_fitted(self)
+        model = self._snapshot()
+        check_is_fitted(model)
         if delta is not None:
             delta = check_number(delta, "delta", above=0, below=1)
-        return excess_risk_bound(self._record, self._make_geometry(), self.max_norm_, delta)
+        return excess_risk_bound(model._record, model._make_geometry(), model.max_norm_, delta)
+
+    def _upgraded(self, state: dict[str, object]) -> dict[str, object]:
+        return upgrade_mirror_descent(state)
 
     def _export_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
         if "_settings" in attributes:
@@ -457,18 +478,67 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         return attributes
 
     def _validate(self, X: Features, *, reset: bool) -> Matrix:
+        if not reset:
+            check_is_fitted(self)
         if hasattr(type(X), "detach"):  # a tensor, which may be on a GPU
             X = as_array(X)
-        # "numeric" keeps the type of X, so that only blocks of it are ever converted.
         is_chi2 = self._settings.kernel == "chi2"
         if is_chi2 and sparse.issparse(X):
             raise ValueError("kernel='chi2' cannot take sparse input. Pass X.toarray().")
+        # "numeric" keeps the type of X, so that only blocks of it are ever converted.
         rows = validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
         if rows.dtype == object:  # "numeric" lets a list with a None through.
             rows = check_array(rows, dtype=np.float64, estimator=self, input_name="X")
         if is_chi2:
             check_non_negative(rows, "kernel='chi2'")
         return rows
+
+    def _partial_fit(
+        self, X: Features, y: ArrayLike, classes: np.ndarray | None, sample_weight: ArrayLike | None
+    ) -> None:
+        settings, is_new = (
+            Settings.check(self.get_params(deep=False)),
+            not hasattr(self, "classes_"),
+        )
+        if is_new:
+            self._settings, self._first_rows = settings, None
+        settings.require_same(self._settings)
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' would differ from batch to batch in partial_fit. Pass "
+                "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
+            )
+        self.classes_ = partial_fit_classes(classes, None if is_new else self.classes_)
+        X = self._validate(X, reset=is_new)
+        y, weights = (
+            check_labels(y, X.shape[0], "y"),
+            check_sample_weight(sample_weight, X.shape[0]),
+        )
+        labels = encode_known_labels(y, self.classes_)
+        weights = np.ones(len(labels)) if weights is None else weights
+        if self._first_rows is not None:
+            first_X, first_y, first_weights = self._first_rows
+            X, weights = np.vstack([first_X, as_dense(X)]), np.r_[first_weights, weights]
+            labels, is_new = np.r_[find_columns(first_y, self.classes_), labels], True
+        self._train(X, labels, weights, "single_pass", 1, is_new=is_new)
+        if is_new and self.scale_ is not None and len(labels) < _ROWS_TO_STANDARDIZE:
+            self._first_rows = [np.array(X), self.classes_[labels], weights]
+
+    def _widen(self, classes: np.ndarray) -> None:
+        places = find_columns(self.classes_, classes)
+        labels = np.delete(classes, places)
+        if self._added is not None and not self._added["n_old_rows"]:
+            labels = np.union1d(labels, self._added["labels"])
+        harmless = max(2.0, math.sqrt(self.n_steps_) / 20)  # It grows as the steps shrink.
+        self._added = Added(labels=labels, harmless_rows=harmless, n_new_rows=0.0, n_old_rows=0.0)
+        self.classes_, self.k_ = classes, min(self._settings.k, len(classes) - 1)
+        if self.priors_ is not None:
+            priors = np.full(len(classes), np.median(self.priors_))
+            priors[places] = self.priors_
+            self.priors_ = priors / priors.sum()
+        self._record = restart(self._record)
+        ball, kernel = self._make_geometry().ball, self._make_kernel()
+        self._keep(widen(self._inner_weights(), places, ball, self.intercept_scaling_, kernel))
 
     def _train(
         self,
@@ -480,19 +550,28 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         *,
         is_new: bool,
     ) -> None:
+        from skautkc.linear_model import _solvers  # late, since a prediction needs no numba
+
         # Steps that far outgrow the set would cost the lazy average its digits.
         step_scale = check_number(self.step_scale, "step_scale", above=0, at_most=1e6)
-        weights = training_weights(labels, self.classes_, sample_weight, self.class_weight)
-        if is_new:
-            self._record = new_record(self._settings, self.class_weight)
-        weights = np.ones(len(labels)) if weights is None else weights
-        sampler = Sampler(sampling, n_epochs, weights, needs_each_row_once(self._record, sampling))
-        rows, weights = sampler.rows, sampler.step_weights()
+        given = training_weights(labels, self.classes_, sample_weight, self.class_weight)
+        given = np.ones(len(labels)) if given is None else given
+        rows = np.flatnonzero(given)
         check_magnitude(X, rows)
         if is_new:
-            self._start(X, labels, sampler)
+            self._forget(X, rows)
+        elif self._added is not None:
+            self._added = with_rows(self._added, self.classes_, labels, given)
+        self._seen_rows = sketch_rows(X, self._seen_rows)
+        inputs = self._standardized(X)
+        sampler = _solvers.Sampler(
+            sampling, n_epochs, given, needs_each_row_once(self._record, sampling)
+        )
+        weights = sampler.step_weights()
+        if is_new:
+            self._settle(inputs, labels, given, float(weights.max()))
         else:
-            squares = squared_lengths(self._make_kernel(), X, rows)
+            squares = squared_lengths(self._make_kernel(), inputs, rows)
             self.max_norm_: float = max(self.max_norm_, self._longest(squares))
 
         draws = sampler.draw(np.random.default_rng([self._seed, self.n_steps_]))
@@ -503,26 +582,38 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         self._record = add_run(self._record, n_steps, step, float(weights.max()), sampling)
         step_sum = self._record["step_sum"]
         if not 0 < step_sum < math.inf:
-            raise overflow_error()
+            raise _solvers.overflow_error()
 
         geometry, kernel = self._make_geometry(), self._make_kernel()
         rates = weights * (step * geometry.dual_rate)
-        problem = Problem(X, labels, rates, self.intercept_scaling_, self.k_, geometry.ball)
-        run = self._weights(), problem, draws, Shares(earlier_sum / step_sum, step / step_sum)
+        problem = _solvers.Problem(
+            inputs, labels, rates, self.intercept_scaling_, self.k_, geometry.ball
+        )
+        shares = _solvers.Shares(earlier_sum / step_sum, step / step_sum)
+        run = self._inner_weights(), problem, draws, shares
         with np.errstate(over="ignore", invalid="ignore"):  # The result is checked.
-            self.__dict__.update(extend_kernel(*run, kernel) if kernel else extend_linear(*run))
+            self._keep(
+                _solvers.extend_kernel(*run, kernel) if kernel else _solvers.extend_linear(*run)
+            )
 
-    def _start(self, X: Matrix, labels: np.ndarray, sampler: Sampler) -> None:
-        """Settle what depends on the data, and forget any earlier training."""
-        settings, n_classes = self._settings, len(self.classes_)
-        rows, weights = sampler.rows, sampler.step_weights()
+    def _forget(self, X: Matrix, rows: np.ndarray) -> None:
+        """Drop any earlier training, and choose the space to train in."""
+        settings = self._settings
         for name in self._weights():
             delattr(self, name)
+        self.mean_ = self.scale_ = self._seen_rows = self._first_rows = self._added = None
+        if standardizes := settings.standardizes(sparse.issparse(X)):
+            mean, self.scale_ = measure_columns(X, rows)
+            self.mean_ = mean if settings.fit_intercept and settings.kernel != "chi2" else 0 * mean
+        self._record = new_record(settings, self.class_weight, standardizes)
+
+    def _settle(self, X: Rows, labels: np.ndarray, weights: np.ndarray, max_weight: float) -> None:
+        """Choose the values that depend on the data."""
+        settings, n_classes, rows = self._settings, len(self.classes_), np.flatnonzero(weights)
         self.k_ = min(settings.k, n_classes - 1)
         self.priors_ = self.gamma_ = None
         if settings.geometry == "prior":
-            counted = labels[rows], sampler.weights[rows]
-            self.priors_ = choose_priors(settings.priors, *counted, n_classes)
+            self.priors_ = choose_priors(settings.priors, labels[rows], weights[rows], n_classes)
         if settings.kernel in KERNELS_WITH_GAMMA:
             metric, gamma = str(settings.kernel), settings.gamma
             self.gamma_ = scaled_gamma(metric, X, rows) if isinstance(gamma, str) else gamma
@@ -533,7 +624,7 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         longest = self.max_norm_ or 1.0
         self.radius_ = choose_radius(settings, typical, longest, n_classes)
         # Later batches leave this alone, because the proof needs steps that are fixed in advance.
-        self._first_step = self._make_geometry().step_size(longest, float(weights.max()))
+        self._first_step = self._make_geometry().step_size(longest, max_weight)
         self._seed = int(np.random.RandomState(draw_seed(self.random_state)).randint(2**31 - 1))
         self.n_steps_ = 0
 
@@ -553,3 +644,24 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     def _weights(self) -> Weights:
         names = Weights.__optional_keys__
         return cast(Weights, {name: value for name, value in vars(self).items() if name in names})
+
+    def _inner_weights(self) -> Weights:
+        """Those for the standardised columns."""
+        if self.mean_ is None or self.scale_ is None:
+            return self._weights()
+        return on_other_columns(self._weights(), -self.mean_ / self.scale_, 1 / self.scale_)
+
+    def _keep(self, inner_weights: Weights) -> None:
+        self.__dict__.update(inner_weights)
+        if self.mean_ is not None and self.scale_ is not None:
+            self.__dict__.update(on_other_columns(inner_weights, self.mean_, self.scale_))
+        self._revision += 1
+
+    def _standardized(self, X: Matrix) -> Rows:
+        if self.mean_ is None or self.scale_ is None:
+            return X
+        return Standardized(X, self.mean_, self.scale_)
+
+    def _score_blocks(self, X: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        inputs = X if hasattr(self, "coef_") else self._standardized(X)
+        return score_blocks(self._weights(), self._make_kernel(), inputs)

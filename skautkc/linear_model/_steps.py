@@ -12,18 +12,12 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from skautkc.linear_model._bound import Ball
+
 # As a scale falls its vector grows, and the sum of the iterates loses that many digits.
 _SMALLEST_SCALE = 1e-4
 _NEWTON_TOLERANCE = 1e-13
 _MAX_NEWTON_PASSES = 100
-
-
-class Ball(NamedTuple):
-    """The constraint on the dual rows."""
-
-    radii: np.ndarray  # Each row's own limit, or the shared radius in every entry.
-    shared: bool  # Whether this is the l1/l2 geometry, where sum(norm(z_i) ** q) <= 1.
-    q: float
 
 
 class Scalars(NamedTuple):

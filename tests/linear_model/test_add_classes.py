@@ -1,9 +1,12 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import gen_batches
 
 from skautkc import MirrorDescentClassifier
 from tests.linear_model.literal_descent import GEOMETRIES
@@ -45,6 +48,36 @@ def test_two_classes_keep_their_difference(blobs, kernel, fit_intercept):
     after = model.add_classes([1]).partial_fit(X[:1], y[:1]).decision_function(X)
     np.testing.assert_allclose(after[:, 2] - after[:, 0], before, atol=1e-8)
     assert model.k_ == 2
+
+
+@pytest.mark.parametrize("batch_size", [1, 200])
+def test_rows_of_only_new_classes_are_refused_before_the_old_ones_suffer(batch_size):
+    X, y = load_digits(return_X_y=True)
+    model, new = fit_without([8, 9], X, y), np.flatnonzero(y == 8)
+    before = model.score(X[y < 8], y[y < 8])
+    model.add_classes([8]).add_classes([9])
+
+    def feed(rows):
+        for batch in gen_batches(len(rows), batch_size):
+            model.partial_fit(X[rows[batch]], y[rows[batch]])
+
+    with pytest.raises(ValueError, match="only 0 of the old ones"):
+        feed(new)
+    assert model.score(X[y < 8], y[y < 8]) > before - 0.03
+    assert model.partial_fit(X, y).partial_fit(X, y).score(X[new], y[new]) > 0.75
+
+
+def test_a_prediction_sees_one_state_and_every_update_is_kept(blobs):
+    X, y = blobs[0], blobs[1] + 100
+    model = fit_without([], X, y)
+    expected, revision = model.predict(X), model._revision
+    with ThreadPoolExecutor(3) as pool:
+        calls = [
+            (pool.submit(model.add_classes, [n]), pool.submit(model.predict, X)) for n in range(40)
+        ]
+    assert min(np.mean(prediction.result() == expected) for _, prediction in calls) > 0.95
+    assert len(model.classes_) == 46
+    assert model._revision == revision + 40
 
 
 @pytest.mark.parametrize("labels", [[], [0, 5], [1.0]])

@@ -100,6 +100,7 @@ def test_the_high_probability_bound_covers_the_population(unit_blobs, geometry, 
         ({"radius": "auto"}, "radius=<a number>"),
         ({"geometry": "prior"}, "priors=<an array>"),
         ({"kernel": "rbf"}, "gamma=<a number>"),
+        ({"standardize": True}, "standardize=False"),
         ({"class_weight": "balanced"}, "class_weight=<a dict>"),
     ],
 )

@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from examples.banking77_data import load_banking77
 from skautkc import MirrorDescentClassifier, make_autkc_scorer, predict_top_k
 from skautkc.datasets import load_features
-from skautkc.linear_model import _kernel_solver, _linear_solver
+from skautkc.linear_model import _solvers
 from skautkc.persistence import load_model, save_model
 from tests.linear_model.literal_descent import GEOMETRIES
 
@@ -156,7 +156,7 @@ def test_scores_come_from_the_public_weights(blobs, n_classes):
 )
 def test_the_container_does_not_matter(blobs, convert, kernel):
     X, y = np.round(blobs[0] * 10 + 100), blobs[1]
-    params = {"kernel": kernel, "max_epochs": 2}
+    params = {"kernel": kernel, "max_epochs": 2, "standardize": not sparse.issparse(convert(X))}
     expected = scores_after_fit(X, y, **params)
     np.testing.assert_allclose(scores_after_fit(convert(X), y, **params), expected, atol=1e-7)
 
@@ -166,7 +166,7 @@ def test_sparse_rows_with_long_indices_mix_with_dense_ones(blobs, kernel):
     X, y = blobs[0].clip(0), blobs[1]
     rows = sparse.csr_array(X)
     rows.indices, rows.indptr = rows.indices.astype(np.int64), rows.indptr.astype(np.int64)
-    model = seeded(kernel=kernel, max_epochs=2)
+    model = seeded(kernel=kernel, max_epochs=2, standardize=False)
     expected = model.fit(X, y).decision_function(rows)
     np.testing.assert_allclose(model.fit(rows, y).decision_function(X), expected, atol=1e-8)
 
@@ -273,6 +273,7 @@ def test_a_stream_of_single_rows_learns(blobs):
         ("coef0", -1),
         ("fit_intercept", "no"),
         ("intercept_scaling", 0),
+        ("standardize", "yes"),
         ("class_weight", "even"),
         ("random_state", -1),
         ("random_state", "seed"),
@@ -312,7 +313,7 @@ def test_steps_that_overflow_are_refused(blobs):
 def test_an_automatic_radius_that_overflows_is_refused():
     X, y = np.r_[np.eye(200), np.full((1, 200), 1e70)], np.arange(201) % 100
     with pytest.raises(ValueError, match="too large or too small"):
-        seeded(geometry="l1l2").fit(X, y)
+        seeded(geometry="l1l2", standardize=False).fit(X, y)
 
 
 def test_scores_that_overflow_are_refused(blobs):
@@ -348,14 +349,14 @@ def test_an_interrupt_leaves_the_model_as_it_was(blobs, kernel, method, monkeypa
     X, y = blobs
     model = seeded(kernel=kernel, max_epochs=2).fit(X, y)
     before = pickle.dumps(model)
-    solver, name = (_kernel_solver, "kernel_steps") if kernel else (_linear_solver, "dense_steps")
-    steps = getattr(solver, name)
+    name = "kernel_steps" if kernel else "dense_steps"
+    steps = getattr(_solvers, name)
 
     def step_and_interrupt(*args):
         steps(*args)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(solver, name, step_and_interrupt)
+    monkeypatch.setattr(_solvers, name, step_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         getattr(model, method)(2 * X, y % 3)
     assert pickle.dumps(model) == before
@@ -363,7 +364,7 @@ def test_an_interrupt_leaves_the_model_as_it_was(blobs, kernel, method, monkeypa
 
 def test_compiled_calls_are_short_enough_for_ctrl_c(monkeypatch):
     work = []
-    monkeypatch.setattr(_linear_solver, "dense_steps", lambda X, *_: work.append(X.size * 1000))
+    monkeypatch.setattr(_solvers, "dense_steps", lambda X, *_: work.append(X.size * 1000))
     seeded(max_epochs=20).fit(np.ones((3000, 50)), np.arange(3000) % 1000)
     assert max(work) < 1e8 < sum(work)
 
@@ -414,7 +415,7 @@ def test_x_is_never_copied_whole(blobs):
 def test_letter(real_data, kernel, n_rows, accuracy):
     path = real_data / "letter" / "letter-recognition.data"
     X, y = load_features(path, target=0, return_X_y=True)
-    model = make_pipeline(StandardScaler(), seeded(kernel=kernel)).fit(X[:n_rows], y[:n_rows])
+    model = seeded(kernel=kernel).fit(X[:n_rows], y[:n_rows])
     assert model.score(X[16000:], y[16000:]) >= accuracy
 
 

@@ -12,9 +12,9 @@ from sklearn.base import clone
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from skautkc import MirrorDescentClassifier
-from skautkc.linear_model import _kernel_solver, _kernels, _linear_solver, _sampling
-from skautkc.linear_model._geometry import make_geometry
-from skautkc.linear_model._run import Problem
+from skautkc.linear_model import _rows, _solvers
+from skautkc.linear_model._bound import make_geometry
+from skautkc.linear_model._solvers import Problem
 from tests.linear_model.literal_descent import (
     GEOMETRIES,
     LiteralSet,
@@ -29,14 +29,14 @@ every_geometry = pytest.mark.parametrize("geometry", GEOMETRIES)
 @pytest.fixture
 def order(monkeypatch):
     """Fills with the rows that models step on."""
-    drawn, draw = [], _sampling.Sampler.draw
+    drawn, draw = [], _solvers.Sampler.draw
 
     def draw_and_record(*args):
         for rows in draw(*args):
             drawn.extend(rows)
             yield rows
 
-    monkeypatch.setattr(_sampling.Sampler, "draw", draw_and_record)
+    monkeypatch.setattr(_solvers.Sampler, "draw", draw_and_record)
     return drawn
 
 
@@ -69,7 +69,7 @@ def test_a_step_equals_a_general_constrained_solver(geometry, n_classes, k, alph
 
     ours = make_geometry(geometry, radius, n_classes, k, priors)
     problem = Problem(x[:, :2], y, np.array([alpha * ours.dual_rate]), x[0, 2], k, ours.ball)
-    stepped = space.weights(_linear_solver.solve_linear(problem, [np.array([0])], Z).dual)
+    stepped = space.weights(_solvers.solve_linear(problem, [np.array([0])], Z).dual)
 
     p = space.p if space.is_l1l2 else 2
     factor = space.kappa * radius ** (2 - p) if space.is_l1l2 else 1
@@ -147,8 +147,8 @@ def test_partial_fit_equals_the_literal_algorithm(order, geometry, kernel):
 @every_geometry
 @pytest.mark.parametrize("step_scale", [1, 37, 1e4])
 def test_wide_sparse_rows_equal_dense_ones(geometry, step_scale, monkeypatch):
-    monkeypatch.setattr(_linear_solver, "_STEPS_BETWEEN_NORMS", 1)
-    monkeypatch.setattr(_sampling, "_STEPS_PER_DRAW", 1)
+    monkeypatch.setattr(_solvers, "_STEPS_BETWEEN_NORMS", 1)
+    monkeypatch.setattr(_solvers, "_STEPS_PER_DRAW", 1)
     rng = np.random.default_rng(0)
     X = sparse.csr_array(rng.random((200, 600)) * (rng.random((200, 600)) < 0.01))
     y, weights = np.minimum(rng.geometric(0.3, 200), 12), rng.uniform(0.5, 1, 200)
@@ -164,7 +164,7 @@ def test_repeated_sparse_entries_add_up_and_stay_as_given():
     halves = sparse.csr_matrix(
         (np.c_[X, X].ravel() / 2, np.tile(np.arange(5), 120), np.arange(0, 601, 10)), X.shape
     )
-    model = MirrorDescentClassifier(random_state=0)
+    model = MirrorDescentClassifier(standardize=False, random_state=0)
     np.testing.assert_allclose(model.fit(halves, y).coef_, clone(model).fit(X, y).coef_)
     assert halves.nnz == 600
 
@@ -173,10 +173,10 @@ def test_repeated_sparse_entries_add_up_and_stay_as_given():
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "chi2", "cosine"])
 @pytest.mark.parametrize("rows_per_support", [0, 16], ids=["afresh", "kept"])
 def test_a_kernel_equals_its_explicit_features(geometry, kernel, rows_per_support, monkeypatch):
-    monkeypatch.setattr(_kernel_solver, "_ROWS_PER_SUPPORT", rows_per_support)
-    monkeypatch.setattr(_kernel_solver, "TILE_ROWS", 50)
-    monkeypatch.setattr(_kernels, "TILE_ROWS", 25)
-    monkeypatch.setattr(_kernels, "_TILE_CELLS", 1000)
+    monkeypatch.setattr(_solvers, "_ROWS_PER_SUPPORT", rows_per_support)
+    monkeypatch.setattr(_solvers, "TILE_ROWS", 50)
+    monkeypatch.setattr(_rows, "TILE_ROWS", 25)
+    monkeypatch.setattr(_rows, "_TILE_CELLS", 1000)
     X, y, weights = make_rows(4)
     X = np.abs(X)
     gram = pairwise_kernels(X, metric=kernel, filter_params=True, gamma=0.3)
