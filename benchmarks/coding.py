@@ -87,6 +87,10 @@ def fit_peer(classifier, X, y, seed, codes):
     X = pd.concat([X, pd.DataFrame({X.columns[0]: leaves["description"]})], ignore_index=True)
     tfidf = partial(TfidfVectorizer, sublinear_tf=True, dtype=np.float32)
     terms = make_union(tfidf(ngram_range=(1, 2)), tfidf(analyzer="char_wb", ngram_range=(3, 5)))
+    if (
+        X.iloc[:, 0].str.contains("[一-鿿]").mean() > 0.5
+    ):  # In Chinese, a character is about a word.
+        terms = tfidf(analyzer="char", ngram_range=(1, 2))
     model = make_pipeline(FunctionTransformer(as_one_text), terms, Normalizer(), classifier)
     return model.fit(X, np.concatenate([y, leaves["label"]]))
 
