@@ -10,10 +10,11 @@ import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
-from sklearn.utils import indexable
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
@@ -37,7 +38,8 @@ class BatchedGridSearchCV(GridSearchCV):
 
     Candidates with your own module or loss, callbacks, early stopping, `checkpoint_dir`, an
     optimizer class, float16 or `compile` are fitted one by one, with one warning. So are all, if
-    `fit` gets an argument other than `groups` and the classifier's `sample_weight`.
+    `fit` gets an argument other than `groups` and the classifier's `sample_weight`, and with a
+    subclass of Pipeline, a precomputed kernel or `set_callbacks`.
 
     A candidate that diverges gets `error_score`, and leaves the others untouched. Groups are cut
     to fit the device's memory, and run through joblib. ``verbose=1`` shows a progress bar. In
@@ -81,7 +83,8 @@ class BatchedGridSearchCV(GridSearchCV):
         entries = [
             Entry.of(at, self.estimator, one, fit_params) for at, one in enumerate(candidates)
         ]
-        obstacles = [entry.obstacle for entry in entries if entry.obstacle is not None]
+        whole = self._obstacle_to_any_batch([entry.estimator for entry in entries])
+        obstacles = [obstacle for entry in entries if (obstacle := whole or entry.obstacle)]
         if obstacles:
             warn_user(
                 f"{len(obstacles)} of {len(entries)} candidates cannot be batched, because of "
@@ -118,6 +121,17 @@ class BatchedGridSearchCV(GridSearchCV):
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
         return self
+
+    def _obstacle_to_any_batch(self, estimators: Sequence[BaseEstimator]) -> str | None:
+        """What needs scikit-learn's own way to split the rows or to call `fit`."""
+        if any(isinstance(one, Pipeline) and type(one) is not Pipeline for one in estimators):
+            return "a subclass of Pipeline"
+        if any(get_tags(one).input_tags.pairwise for one in estimators):
+            return "a precomputed kernel"
+        # scikit-learn has no public way to read them back.
+        if any(getattr(one, "_skl_callbacks", None) for one in [self, *estimators]):
+            return "set_callbacks"
+        return None
 
     def _route(self, params: Mapping[str, object]) -> list[Mapping[str, object]]:
         """The arguments for the estimator, for the scorer and for the splitter."""
@@ -156,8 +170,10 @@ class BatchedGridSearchCV(GridSearchCV):
                 entries, fold(number, train, test), to_fit.take(train), n_workers
             )
         )
-        return_as = "generator" if self.verbose else "list"  # not every backend has the first
-        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as=return_as)
+        try:
+            parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
+        except ValueError:  # The multiprocessing backend gives its results only at the end.
+            parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)
         results: list[Result] = []
         with tqdm(total=len(entries) * len(splits), unit="fit", disable=not self.verbose) as bar:
             for finished in parallel(calls):

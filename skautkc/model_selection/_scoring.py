@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import _safe_indexing
 
+from skautkc._ranking import Inputs, count_rows, take_rows
 from skautkc._warn import warn_user
 from skautkc.model_selection._results import Scores
 
@@ -20,16 +19,16 @@ Scorer = Callable[..., Scores]
 class Subset:
     """Rows, with the keyword arguments that go with them to `fit` or to a scorer."""
 
-    X: object
-    y: ArrayLike
+    X: Inputs
+    y: Inputs
     params: Mapping[str, object]
 
     def take(self, rows: np.ndarray) -> Self:
         params = dict(self.params)
         for name, value in params.items():
-            if np.asarray(value, dtype=object).shape[:1] == np.shape(self.y)[:1]:
-                params[name] = _safe_indexing(value, rows)
-        return type(self)(_safe_indexing(self.X, rows), _safe_indexing(self.y, rows), params)
+            if np.asarray(value, dtype=object).shape[:1] == (count_rows(self.y),):
+                params[name] = take_rows(value, rows)
+        return type(self)(take_rows(self.X, rows), take_rows(self.y, rows), params)
 
 
 @dataclass(frozen=True)

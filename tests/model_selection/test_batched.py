@@ -3,13 +3,17 @@ from unittest import mock
 
 import joblib
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import torch
+from imblearn.over_sampling import RandomOverSampler
+from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
@@ -199,6 +203,51 @@ def test_what_cannot_be_batched_is_fitted_one_by_one_with_one_warning(model, gri
         searches = both(model, grid, scoring="neg_log_loss", cv=2)
     assert len(caught) == 1
     assert_same_results(*searches)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "reason"),
+    [
+        (make_resampling_pipeline(RandomOverSampler(random_state=0), small()), X, "subclass"),
+        (make_pipeline(KernelPCA(3, kernel="precomputed"), small()), X @ X.T, "precomputed"),
+    ],
+)
+def test_pipelines_that_treat_rows_in_their_own_way_get_the_stock_search(model, rows, reason):
+    with pytest.warns(UserWarning, match=f"2 of 2.*{reason}"):
+        assert_same_results(*both(model, {"autkcclassifier__k": [1, 2]}, rows))
+
+
+@pytest.mark.skipif(not hasattr(GridSearchCV, "set_callbacks"), reason="needs scikit-learn 1.9")
+def test_scikit_learns_callbacks_are_called():
+    class Tasks(list):
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+        def on_fit_task_end(self, estimator, context):
+            self.append(context.task_name)
+
+    stock, batched, args = Tasks(), Tasks(), (small(max_epochs=1), {"k": [1, 2]})
+    GridSearchCV(*args, cv=ONE_SPLIT).set_callbacks(stock).fit(X, Y)
+    with pytest.warns(UserWarning, match="set_callbacks"):
+        BatchedGridSearchCV(*args, cv=ONE_SPLIT).set_callbacks(batched).fit(X, Y)
+    assert batched == stock != []
+
+
+@pytest.mark.parametrize(
+    "convert", [np.ndarray.tolist, pd.DataFrame, pl.DataFrame, sparse.coo_array]
+)
+def test_folds_are_taken_by_position_from_any_container(convert):
+    y, weights = (pd.Series(values, index=range(120, 0, -1)) for values in (Y, 1 + Y))
+    options = {"fit_params": {"sample_weight": weights}, "scoring": "neg_log_loss"}
+    options["cv"] = ShuffleSplit(1, test_size=0.5, random_state=0)
+    assert_same_results(*both(small(max_epochs=1), {"k": [1, 2]}, convert(X), y, **options))
+
+
+def test_progress_under_a_backend_that_returns_everything_at_once(capsys):
+    search = BatchedGridSearchCV(small(max_epochs=1), {"k": [1, 2]}, cv=2, verbose=1, n_jobs=1)
+    with joblib.parallel_config("multiprocessing"):
+        search.fit(X, Y)
+    assert "4/4" in capsys.readouterr().err
 
 
 def test_workers_share_a_group():
