@@ -1,8 +1,8 @@
 """Which parts of a row raise each of its best labels."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -13,21 +13,32 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from skautkc._validation import as_array, check_count, find_columns, is_auto, plain_labels
-from skautkc._warn import warn_user
-from skautkc.decision._parts import ArrayParts, FrameParts, Parts, SparseParts, TextParts
-from skautkc.metrics import predict_top_k
-from skautkc.metrics._response import (
+from skautkc._columns import check_rows
+from skautkc._ranking import (
     Inputs,
     class_scores,
     fitted_classes,
     row_blocks,
+    snapshot,
     usable_method,
 )
+from skautkc._validation import as_array, check_count, find_columns, is_auto, plain_labels
+from skautkc._warn import warn_user
+from skautkc.decision._parts import (
+    ArrayParts,
+    Change,
+    FrameParts,
+    Parts,
+    RecordParts,
+    SparseParts,
+    TextParts,
+)
+from skautkc.metrics import predict_top_k
 
 Explanation = dict[Hashable, dict[Hashable, float]]
 
 _MOST_DONORS, _FEW_ROWS, _BATCH_VALUES, _BATCH_ROWS = 32, 10, 2**21, 2**14
+_FEW_WORDS = 100
 
 
 def explain_ranking(
@@ -48,15 +59,16 @@ def explain_ranking(
 
     This shows what the model relies on, not what causes the label. It misses parts that stand in
     for each other, such as two synonyms, because either is enough. Effects do not add up to the
-    score, and a changed row may be unlike any that the model has seen.
+    score, and a changed row may be unlike any that the model has seen. In a text of over 100
+    distinct words, only those that matter most within short passages are tried in the whole text.
 
     Parameters
     ----------
     estimator : classifier
         Any fitted scikit-learn classifier, Pipeline or search.
-    X : list of str, frame, array or sparse matrix
-        The rows to explain. Each costs a prediction for every word, of at most 2,000 distinct ones
-        in a text, and up to 32 for every other column.
+    X : list of str or of dict, frame, array or sparse matrix
+        The rows to explain. Each costs a prediction for every word, and up to 32 for every other
+        column. A text may have 2,000 distinct words and 100,000 characters.
     k : int, default=5
         How many labels to explain for each row, as from :func:`~skautkc.metrics.predict_top_k`.
     n_reasons : int, default=5
@@ -93,6 +105,7 @@ def explain_ranking(
     """
     check_count(n_reasons, "n_reasons")
     X = list(X) if isinstance(X, Iterator) else X
+    estimator = snapshot(estimator)
     classes, method = fitted_classes(estimator), usable_method(estimator)
     labels, _ = predict_top_k(estimator, X, k, response_method=method)
     columns = find_columns(labels.ravel(), classes).reshape(labels.shape)
@@ -105,26 +118,55 @@ def explain_ranking(
         rows = slice(start, start := start + len(scores))
         leads[rows] = _leads(scores, columns[rows], method)
 
-    losses: list[dict[Hashable, list[np.ndarray]]] = [defaultdict(list) for _ in labels]
-    explanations: list[Explanation] = []
-
-    def finish_rows(end: int) -> None:
-        for row in range(len(explanations), end):
-            explanations.append(_strongest(labels[row], losses[row], leads[row], n_reasons))
-            losses[row].clear()
-
-    changes = chain.from_iterable(map(parts.changes, range(len(labels))))
     batch_size = int(np.clip(_BATCH_VALUES // (parts.width + len(classes)), 1, _BATCH_ROWS))
-    while batch := list(islice(changes, batch_size)):
-        changed = [change.row for change in batch]
-        scores = class_scores(estimator, parts.apply(batch), method)
-        with np.errstate(invalid="ignore"):  # An infinite lead that stays so has no effect.
-            lost = leads[changed] - _leads(scores, columns[changed], method)
-        for change, loss in zip(batch, lost, strict=True):
-            losses[change.row][change.name].append(loss)
-        finish_rows(changed[-1])
-    finish_rows(len(labels))
+
+    def try_out(changes: Iterable[Change]) -> Iterator[tuple[Change, np.ndarray]]:
+        """Each change, with the leads that its row's labels have after it."""
+        changes = iter(changes)
+        while batch := list(islice(changes, batch_size)):
+            scores = class_scores(estimator, parts.apply(batch), method)
+            own_columns = columns[[change.row for change in batch]]
+            yield from zip(batch, _leads(scores, own_columns, method), strict=True)
+
+    explanations: list[Explanation] = [{label: {} for label in plain_labels(own)} for own in labels]
+    changes = (_shortlist(parts.changes(row), try_out, 3 * n_reasons) for row in range(len(labels)))
+    for row, results in groupby(try_out(chain.from_iterable(changes)), lambda pair: pair[0].row):
+        losses: dict[Hashable, list[np.ndarray]] = defaultdict(list)
+        for change, lead in results:
+            losses[change.name].append(_loss(leads[row], lead))
+        explanations[row] = _strongest(labels[row], losses, leads[row], n_reasons)
     return explanations
+
+
+def _shortlist(
+    changes: list[Change],
+    try_out: Callable[[Iterable[Change]], Iterator[tuple[Change, np.ndarray]]],
+    count: int,
+) -> Iterator[Change]:
+    """The changes, but of a long text only the `count` most promising words for each label.
+
+    To try every word in the whole text would take time in the square of its length.
+    """
+    for _, group in groupby(changes, lambda change: change.column):
+        own = list(group)
+        if len(own) <= _FEW_WORDS:
+            yield from own
+            continue
+        losses: dict[str, list[np.ndarray]] = defaultdict(list)
+        for change, lead in try_out(chain.from_iterable(own[0].passages())):
+            if not change.word:
+                whole = lead
+                continue
+            losses[change.word.casefold()].append(_loss(whole, lead))
+        # A word's weight in the whole text seldom grows as fast as its count.
+        found = [losses[str(change.word).casefold()] for change in own]
+        promise = np.array([sum(loss) / np.sqrt(len(loss)) for loss in found])
+        yield from (own[at] for at in np.unique(np.argsort(-promise, axis=0)[:count]))
+
+
+def _loss(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """An infinite lead that stays so has lost nothing."""
+    return np.subtract(before, after, out=np.zeros(len(before)), where=before != after)
 
 
 def _leads(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:
@@ -173,6 +215,14 @@ def _find_parts(
         if not isinstance(donors, nw.DataFrame) or not set(frame.columns) <= set(donors.columns):
             raise ValueError("background must be a frame with all the columns of X.")
         return FrameParts(frame, donors[_donor_rows(len(donors))][:, frame.columns], texts)
+    if isinstance(X, list | tuple) and isinstance(X[0], Mapping):
+        records = check_rows([*X, *(() if background is None else background)])
+        table, fields = np.asarray(records.data), np.asarray(records.names).tolist()
+        own, others = table[: len(X)], table if background is None else table[len(X) :]
+        texts = _text_columns(estimator, text_features, fields)
+        if len(texts) == len(fields) or not _needs_donors(estimator, background, len(X)):
+            return RecordParts(own, None, fields, texts)
+        return RecordParts(own, others[_donor_rows(len(others))], fields, texts)
     array = _as_table(X)
     if array.ndim == 1 and any(isinstance(text, str) for text in array):
         return TextParts(X)

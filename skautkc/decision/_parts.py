@@ -2,17 +2,18 @@
 
 import re
 import string
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from skautkc.metrics._response import Inputs
+from skautkc._ranking import Inputs
 
-MOST_WORDS = 2000
+MOST_WORDS, MOST_CHARACTERS = 2000, 100_000
+_PASSAGE_WORDS, _PASSAGE_CHARACTERS = 20, 200
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a part
 _BREAKS = (
     re.escape(string.punctuation.replace("_", ""))
@@ -34,6 +35,24 @@ class Change:
     donor: int | None = None
     """The row of the background whose value the cell takes. None makes it missing."""
     word: str | None = None
+    text: str = field(default="", repr=False)
+    """What the word is deleted from: the whole cell, or a passage of it."""
+    is_passage: bool = False
+
+    def edit(self, column: int, cell: object) -> object:
+        """What becomes of a cell of text in this row."""
+        if self.word is not None and column == self.column:
+            folded = self.word.casefold()
+            return _WORD.sub(lambda m: "" if m[0].casefold() == folded else m[0], self.text)
+        return cell[:_PASSAGE_CHARACTERS] if self.is_passage and isinstance(cell, str) else cell
+
+    def passages(self) -> Iterator[list["Change"]]:
+        """For each short piece of the text, a change that keeps it, and one for each word."""
+        words = list(_WORD.finditer(self.text))
+        for first in range(0, len(words), _PASSAGE_WORDS):
+            piece = words[first : first + _PASSAGE_WORDS]
+            text = self.text[piece[0].start() : piece[-1].end()]
+            yield [replace(self, word=w, text=text, is_passage=True) for w in ["", *_words(text)]]
 
 
 class Parts(Protocol):
@@ -54,10 +73,10 @@ class TextParts:
         self.width = max((len(text) for text in self._texts if isinstance(text, str)), default=1)
 
     def changes(self, row: int) -> list[Change]:
-        return [Change(row, word, word=word) for word in _words(self._texts[row], row)]
+        return _word_changes(row, -1, self._texts[row], "")
 
     def apply(self, changes: Sequence[Change]) -> Inputs:
-        texts = [_without(self._texts[change.row], change.word) for change in changes]
+        texts = [change.edit(-1, self._texts[change.row]) for change in changes]
         if nw.dependencies.is_into_series(self._given):
             series = nw.from_native(self._given, series_only=True)
             return nw.new_series(series.name, texts, backend=series.implementation).to_native()
@@ -108,12 +127,20 @@ class ArrayParts:
         copies = self._X[[change.row for change in changes]].astype(dtype)
         for copy, change in zip(copies, changes, strict=True):
             if change.word is not None:
-                copy[change.column] = _without(copy[change.column], change.word)
+                for column in self._text_columns:
+                    copy[column] = change.edit(column, copy[column])
             elif self._background is None:
                 copy[change.column] = np.nan
             else:
                 copy[change.column] = self._background[change.donor, change.column]
         return copies
+
+
+class RecordParts(ArrayParts):
+    """The fields of a list of dicts."""
+
+    def apply(self, changes: Sequence[Change]) -> Inputs:
+        return [dict(zip(self._names, row, strict=True)) for row in super().apply(changes)]
 
 
 def _joined(X: nw.DataFrame, background: nw.DataFrame) -> nw.DataFrame:
@@ -149,13 +176,10 @@ class FrameParts:
         copies = nw.maybe_reset_index(self._pool[rows])
         backend = copies.implementation
         edited: list[nw.Series | nw.Expr] = []
-        for column in np.unique(columns).tolist():
+        for column in {*columns.tolist(), *self._texts}:
             name, is_changed = self._names[column], columns == column
             if column in self._texts:
-                texts = [
-                    _without(self._texts[column][c.row], c.word if c.column == column else None)
-                    for c in changes
-                ]
+                texts = [change.edit(column, self._texts[column][change.row]) for change in changes]
                 edited.append(nw.new_series(name, texts, backend=backend))
             elif self._background is None:
                 is_kept = nw.new_series("is_kept", ~is_changed, backend=backend)
@@ -175,28 +199,31 @@ def _table_changes(
     changes: list[Change] = []
     for column, name in enumerate(names):
         if column in texts:
-            words = _words(texts[column], row)
-            changes += (Change(row, f"{name}: {word}", column, word=word) for word in words)
+            changes += _word_changes(row, column, texts[column], f"{name}: ")
         else:
             changes += (Change(row, name, column, donor) for donor in donors)
     return changes
 
 
-def _words(text: object, row: int) -> list[str]:
+def _word_changes(row: int, column: int, text: object, prefix: str) -> list[Change]:
+    if not isinstance(text, str):
+        return []
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(
+            f"Row {row} has a text of {len(text):,} characters. At most {MOST_CHARACTERS:,} can be "
+            "explained."
+        )
+    if len(words := _words(text)) > MOST_WORDS:
+        raise ValueError(
+            f"Row {row} has a text of {len(words)} distinct words. At most {MOST_WORDS} can be "
+            "explained."
+        )
+    return [Change(row, prefix + word, column, word=word, text=text) for word in words]
+
+
+def _words(text: str) -> list[str]:
     """The distinct words, whatever their case, as each is first written."""
     words: dict[str, str] = {}
-    for word in _WORD.findall(text) if isinstance(text, str) else ():
+    for word in _WORD.findall(text):
         words.setdefault(word.casefold(), word)
-    if len(words) > MOST_WORDS:
-        raise ValueError(
-            f"Row {row} has a text of {len(words)} distinct words, and each needs a prediction of "
-            f"its own. At most {MOST_WORDS} can be explained."
-        )
     return list(words.values())
-
-
-def _without(text: object, word: str | None) -> object:
-    if word is None or not isinstance(text, str):
-        return text
-    folded = word.casefold()
-    return _WORD.sub(lambda match: "" if match[0].casefold() == folded else match[0], text)

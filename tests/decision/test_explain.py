@@ -63,7 +63,11 @@ def test_planted_causes_come_first_in_the_users_names(planted, convert):
     assert first_reasons(explain_ranking(model, X[:3], k=1, background=X, **options)) == CAUSES
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, as_objects])
+def as_records(columns):
+    return pd.DataFrame(columns).to_dict("records")
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, as_objects, as_records])
 def test_our_classifier_needs_neither_a_background_nor_its_text_columns(planted, convert):
     columns, y = planted
     X = convert(columns)
@@ -141,3 +145,31 @@ def test_bad_options(blobs, options, message):
 def test_a_whole_book_is_refused(text_model):
     with pytest.raises(ValueError, match="Row 1 has a text of 2001 distinct words"):
         explain_ranking(text_model, ["card", " ".join(map(str, range(2001)))])
+    with pytest.raises(ValueError, match="Row 0 has a text of 100,005 characters"):
+        explain_ranking(text_model, ["card " * 20_001])
+
+
+@pytest.mark.parametrize("in_frame", [False, True])
+def test_a_long_text_gets_the_same_reasons_for_work_in_proportion(in_frame, monkeypatch):
+    rng = np.random.default_rng(0)
+    words = [f"w{number}" for number in range(600)]
+    n_read = []
+    counter = CountVectorizer(analyzer=lambda text: n_read.append(len(text)) or text.split())
+    reader = make_column_transformer((counter, "note")) if in_frame else counter
+
+    def as_input(texts):
+        return pd.DataFrame({"note": texts}) if in_frame else texts
+
+    texts = [" ".join(rng.choice(words, 200)) for _ in range(12)]
+    model = make_pipeline(reader, LogisticRegression()).fit(as_input(texts), [0, 1] * 6)
+
+    def explain(n_words):
+        n_read.clear()
+        X = as_input([" ".join(words[:n_words])])
+        return explain_ranking(model, X, k=2, text_features=["note"])[0], sum(n_read)
+
+    (_, short_work), (reasons, long_work) = explain(100), explain(600)
+    assert long_work < 6 * short_work
+    monkeypatch.setattr("skautkc.decision._explain._FEW_WORDS", 600)
+    for label, expected in explain(600)[0].items():
+        assert reasons[label] == pytest.approx(expected)
