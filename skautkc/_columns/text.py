@@ -1,5 +1,6 @@
 """Text as the TF-IDF of its word and character n-grams, which are known only by their hashes."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -27,9 +28,8 @@ _BLOCK_CHARACTERS = 2**19
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 # Accents, and the vowel signs of Hebrew, Arabic and Indic scripts, are not in `\w`.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-LETTERS = rf"(?:[^\W_{UNSPACED}]|[{_MARKS}])+"
 # A run of letters and digits, or any one other character outside ASCII, such as 猫 or an emoji.
-WORD = re.compile(rf"{LETTERS}|[^\s\x00-\x7f]")
+WORD = re.compile(rf"(?:[^\W_{UNSPACED}]+|[{_MARKS}]+)+|[^\s\x00-\x7f]")
 
 # A hash's first two bits say what it stands for. A word is read without its accents, and its
 # spelling is one more term where training has written that word in several ways.
@@ -94,14 +94,14 @@ def hash_characters(chunks: list[str], lengths: tuple[int, ...]) -> tuple[np.nda
     codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4") + np.uint64(1)
     n_starts = len(codes) - lengths[-1]
     hashes = np.empty((n_starts, len(lengths)), np.uint64)
-    running = np.zeros(n_starts, np.uint64)
-    for length in range(1, lengths[-1] + 1):
+    running = codes[:n_starts] * _ODD
+    for length in range(2, lengths[-1] + 1):
         running = (running + codes[length - 1 : n_starts + length - 1]) * _ODD
         if length in lengths:
             hashes[:, lengths.index(length)] = running
     room = sizes.cumsum().repeat(sizes) - np.arange(n_starts)
     counts = sum(np.maximum(sizes - (length - 1), 0) for length in lengths)
-    return hashes[room[:, None] >= lengths] | CHARACTERS, np.asarray(counts)
+    return hashes[room[:, None] >= np.array(lengths)] | CHARACTERS, np.asarray(counts)
 
 
 class _Counts(NamedTuple):
@@ -128,7 +128,22 @@ class TextReader:
     joins_variants: bool = True
 
     def read(self, texts: list[str]) -> sparse.csr_array:
+        if len(texts) == 1 and len(texts[0]) <= MAX_CHARACTERS:
+            return self._read_one(texts[0])
         return self._weigh(self._count_blocks(texts))
+
+    def _read_one(self, text: str) -> sparse.csr_array:
+        """The same row without the bookkeeping of blocks, which a server would feel."""
+        _, words, spellings, _, ngrams = self._take_apart(_split(text))
+        pairs = hash_pairs(words[:-1], words[1:])
+        places = self._find(np.concatenate([words, spellings, pairs, ngrams]))
+        places, counts = np.unique(places[places >= 0].astype(np.int32), return_counts=True)
+        values = (1 + np.log(counts.astype(np.float32))) * self.idf[places]
+        middle = self.terms[places].searchsorted(CHARACTERS)
+        halves = [half for half in (values[:middle], values[middle:]) if len(half)]
+        for half in halves:
+            half /= math.sqrt(sum((half**2).tolist()) * len(halves))
+        return self._matrix(values, places, np.array([0, len(places)], np.int32))
 
     def extended(self, texts: list[str], is_training: np.ndarray) -> "TextReader":
         return self._with_terms(list(self._count_blocks(texts)), is_training)
@@ -153,27 +168,32 @@ class TextReader:
             size += len(text) + 1
         yield self._count(texts[start:])
 
-    def _count(self, texts: list[str]) -> _Counts:
-        # Only pairs reach across a space, so each distinct chunk is taken apart just once.
-        split = [unicodedata.normalize("NFKC", text).casefold().split() for text in texts]
-        numbers: dict[str, int] = defaultdict(count().__next__)
-        used = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.intp)
-        rows = np.arange(len(texts), dtype=np.int64).repeat(list(map(len, split)))
-        signs, letters = (plain_signs, plain_letters) if self.joins_variants else (str, str)
-        chunks = list(map(signs, numbers))
-
+    def _take_apart(self, chunks: list[str]) -> tuple[np.ndarray, ...]:
+        """Each chunk's number of words, all words and their spellings, and likewise its n-grams."""
+        if is_varied := self.joins_variants and not "".join(chunks).isascii():
+            chunks = list(map(plain_signs, chunks))
         spelt_in_chunks = list(map(WORD.findall, chunks))
-        spelt = list(chain.from_iterable(spelt_in_chunks))
-        plain = list(map(letters, spelt))
+        plain = spelt = list(chain.from_iterable(spelt_in_chunks))
+        if is_varied:
+            plain, chunks = list(map(plain_letters, spelt)), list(map(plain_letters, chunks))
         words = hash_words(plain)
         spellings = words | SPELLINGS
         if accented := [at for at, word in enumerate(spelt) if word != plain[at]]:
             spellings[accented] = hash_words(spelt[at] for at in accented) | SPELLINGS
+        ngrams, n_ngrams = hash_characters([f" {chunk} " for chunk in chunks], self.lengths)
         n_words = np.fromiter(map(len, spelt_in_chunks), np.intp, len(chunks))
+        return n_words, words, spellings, n_ngrams, ngrams
+
+    def _count(self, texts: list[str]) -> _Counts:
+        # Only pairs reach across a space, so each distinct chunk is taken apart just once.
+        split = list(map(_split, texts))
+        numbers: dict[str, int] = defaultdict(count().__next__)
+        used = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.intp)
+        rows = np.arange(len(texts), dtype=np.int64).repeat(list(map(len, split)))
+        n_words, words, spellings, n_ngrams, ngrams = self._take_apart(list(numbers))
         word_rows, word_at = _expand(rows, used, n_words)
         is_pair = word_rows[:-1] == word_rows[1:]
         pairs = hash_pairs(words[word_at[:-1]], words[word_at[1:]])[is_pair]
-        ngrams, n_ngrams = hash_characters([f" {letters(c)} " for c in chunks], self.lengths)
         ngram_rows, ngram_at = _expand(rows, used, n_ngrams)
 
         terms, at = np.unique(
@@ -240,7 +260,7 @@ class TextReader:
         return np.where(self.terms.take(places, mode="clip") == terms, places, -1)
 
     def _weigh(self, blocks: Iterable[_Counts]) -> sparse.csr_array:
-        all_values, all_columns, all_sizes = [], [], []
+        all_values, all_places, all_sizes = [], [], []
         first_ngram = self.terms.searchsorted(CHARACTERS)
         for block in blocks:
             n_rows = len(block.n_entries)
@@ -253,17 +273,26 @@ class TextReader:
             n_halves = np.sign(squares[::2]) + np.sign(squares[1::2])
             values /= np.sqrt(squares * n_halves.repeat(2)).astype(np.float32)[halves]
             all_values.append(values)
-            all_columns.append(places if self.columns is None else self.columns[places])
+            all_places.append(places)
             all_sizes.append(np.bincount(rows, minlength=n_rows))
         starts = np.concatenate([[0], *all_sizes]).cumsum()
         starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
         values = np.concatenate(all_values)
         del all_values
-        shape = len(starts) - 1, len(self.terms)
-        matrix = sparse.csr_array((values, np.concatenate(all_columns), starts), shape=shape)
+        return self._matrix(values, np.concatenate(all_places), starts)
+
+    def _matrix(
+        self, values: np.ndarray, places: np.ndarray, starts: np.ndarray
+    ) -> sparse.csr_array:
+        columns = places if self.columns is None else self.columns[places]
+        matrix = sparse.csr_array((values, columns, starts), (len(starts) - 1, len(self.terms)))
         if self.columns is not None:
             matrix.sort_indices()
         return matrix
+
+
+def _split(text: str) -> list[str]:
+    return unicodedata.normalize("NFKC", text).casefold().split()
 
 
 def _expand(rows: np.ndarray, used: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

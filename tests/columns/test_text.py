@@ -39,11 +39,14 @@ def test_texts_that_share_a_word_are_close_in_any_script(texts):
     assert similarities[0] > similarities[1] + 0.1
 
 
-@given(st.lists(st.text(st.characters() | st.sampled_from("ab \t\0\ud800")), min_size=1))
+@given(st.lists(st.text(st.characters() | st.sampled_from("abá \t\0\ud800")), min_size=1))
 def test_any_strings_encode_alike_in_training_later_and_after_storing(texts):
     X = np.array([texts * 2] * 2, dtype=object).T
     encoder, table = fit(X, text_features=[0], categorical_features=[1])
     assert_same(encode(Encoder.from_state(encoder.to_state()), X), table)
+    np.testing.assert_array_equal(
+        encode(encoder, X[:1]).sparse.toarray(), table.sparse[[0]].toarray()
+    )
     assert table.categories.all()
 
 
