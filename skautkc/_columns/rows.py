@@ -369,7 +369,9 @@ def naive(value: dt.date | np.datetime64, is_local: bool) -> dt.datetime:
         return cast(dt.datetime, value.astype(DATE_TYPE).item())
     if not isinstance(value, dt.datetime):
         return dt.datetime.combine(value, dt.time())
-    moment = value if is_local or value.tzinfo is None else value.astimezone(dt.UTC)
+    # Programs write the year 1 or 9999 for "never", and UTC could lie outside the calendar.
+    stays = is_local or value.tzinfo is None or value.year in (dt.MINYEAR, dt.MAXYEAR)
+    moment = value if stays else value.astimezone(dt.UTC)
     return dt.datetime.combine(moment.date(), moment.time())
 
 

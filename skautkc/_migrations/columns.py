@@ -167,8 +167,9 @@ def _parse_number(string: str) -> float | None:
 def _parse_date(string: str) -> dt.datetime | None:
     try:
         is_iso = re.match(r"\d{4}-\d\d-\d\d", string.strip())
-        return dt.datetime.fromisoformat(string.strip()) if is_iso else None
-    except ValueError:
+        date = dt.datetime.fromisoformat(string.strip()) if is_iso else None
+        return date.astimezone(dt.UTC) if date and date.tzinfo else date
+    except (ValueError, OverflowError):
         return None
 
 

@@ -50,6 +50,11 @@ def test_rows_from_several_zones_keep_their_own_hour(convert):
     assert_same(encode(encoder, later), table.take([0] * 9))
 
 
+def test_a_moment_at_the_edge_of_the_calendar_is_read():
+    table = fit(column(["0001-01-01T00:00:00+01:00", "2024-01-01T00:00:00+01:00"]))[1]
+    assert np.isfinite(table.numbers).all()
+
+
 @pytest.mark.parametrize(
     ("values", "numbers"),
     [
