@@ -1,7 +1,8 @@
 """Which parts of a row raise each of its best labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice
 
 import narwhals.stable.v2 as nw
@@ -120,53 +121,64 @@ def explain_ranking(
 
     batch_size = int(np.clip(_BATCH_VALUES // (parts.width + len(classes)), 1, _BATCH_ROWS))
 
-    def try_out(changes: Iterable[Change]) -> Iterator[tuple[Change, np.ndarray]]:
-        """Each change, with the leads that its row's labels have after it."""
+    def try_out(changes: Iterable[Change]) -> Iterator[tuple[list[Change], np.ndarray]]:
         changes = iter(changes)
         while batch := list(islice(changes, batch_size)):
-            scores = class_scores(estimator, parts.apply(batch), method)
+            yield batch, class_scores(estimator, parts.apply(batch), method)
+
+    def changes_of(row: int) -> Iterator[Change]:
+        for _, group in groupby(parts.changes(row), lambda change: change.column):
+            own = list(group)
+            if len(own) > _FEW_WORDS:
+                [(_, [scores])] = try_out([replace(own[0], word="")])
+                slopes = _slopes(scores, columns[row], method)
+                own = _promising(own, try_out(own[0].passages()), slopes, 3 * n_reasons)
+            yield from own
+
+    def changed_leads() -> Iterator[tuple[Change, np.ndarray]]:
+        for batch, scores in try_out(chain.from_iterable(map(changes_of, range(len(labels))))):
             own_columns = columns[[change.row for change in batch]]
             yield from zip(batch, _leads(scores, own_columns, method), strict=True)
 
     explanations: list[Explanation] = [{label: {} for label in plain_labels(own)} for own in labels]
-    changes = (_shortlist(parts.changes(row), try_out, 3 * n_reasons) for row in range(len(labels)))
-    for row, results in groupby(try_out(chain.from_iterable(changes)), lambda pair: pair[0].row):
+    for row, results in groupby(changed_leads(), lambda pair: pair[0].row):
         losses: dict[Hashable, list[np.ndarray]] = defaultdict(list)
-        for change, lead in results:
-            losses[change.name].append(_loss(leads[row], lead))
+        with np.errstate(invalid="ignore"):  # An infinite lead that stays so has no effect.
+            for change, lead in results:
+                losses[change.name].append(leads[row] - lead)
         explanations[row] = _strongest(labels[row], losses, leads[row], n_reasons)
     return explanations
 
 
-def _shortlist(
-    changes: list[Change],
-    try_out: Callable[[Iterable[Change]], Iterator[tuple[Change, np.ndarray]]],
+def _promising(
+    words: list[Change],
+    passages: Iterable[tuple[list[Change], np.ndarray]],
+    slopes: np.ndarray,
     count: int,
-) -> Iterator[Change]:
-    """The changes, but of a long text only the `count` most promising words for each label.
+) -> list[Change]:
+    """For each label, the `count` words that do most for it in the scored passages of a text.
 
     To try every word in the whole text would take time in the square of its length.
     """
-    for _, group in groupby(changes, lambda change: change.column):
-        own = list(group)
-        if len(own) <= _FEW_WORDS:
-            yield from own
-            continue
-        losses: dict[str, list[np.ndarray]] = defaultdict(list)
-        for change, lead in try_out(chain.from_iterable(own[0].passages())):
+    losses: dict[str, list[np.ndarray]] = defaultdict(list)
+    for batch, scores in passages:
+        for change, lead in zip(batch, scores.clip(-1e30, 1e30) @ slopes, strict=True):
             if not change.word:
                 whole = lead
                 continue
-            losses[change.word.casefold()].append(_loss(whole, lead))
-        # A word's weight in the whole text seldom grows as fast as its count.
-        found = [losses[str(change.word).casefold()] for change in own]
-        promise = np.array([sum(loss) / np.sqrt(len(loss)) for loss in found])
-        yield from (own[at] for at in np.unique(np.argsort(-promise, axis=0)[:count]))
+            losses[change.word.casefold()].append(whole - lead)
+    # A word's weight in the whole text seldom grows as fast as its count.
+    found = (losses[str(change.word).casefold()] for change in words)
+    promise = np.array([sum(loss) / np.sqrt(len(loss)) for loss in found])
+    return [words[at] for at in np.unique(np.argsort(-promise, axis=0)[:count])]
 
 
-def _loss(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """An infinite lead that stays so has lost nothing."""
-    return np.subtract(before, after, out=np.zeros(len(before)), where=before != after)
+def _slopes(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:
+    """How the lead of each of the given columns follows each of one row's scores."""
+    is_own = np.arange(len(scores))[:, None] == columns
+    if method != "decision_function":
+        return is_own.astype(float)
+    return is_own - special.softmax(np.where(is_own, -np.inf, scores.clip(-1e30, 1e30)[:, None]), 0)
 
 
 def _leads(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:

@@ -46,13 +46,14 @@ class Change:
             return _WORD.sub(lambda m: "" if m[0].casefold() == folded else m[0], self.text)
         return cell[:_PASSAGE_CHARACTERS] if self.is_passage and isinstance(cell, str) else cell
 
-    def passages(self) -> Iterator[list["Change"]]:
+    def passages(self) -> Iterator["Change"]:
         """For each short piece of the text, a change that keeps it, and one for each word."""
         words = list(_WORD.finditer(self.text))
         for first in range(0, len(words), _PASSAGE_WORDS):
             piece = words[first : first + _PASSAGE_WORDS]
             text = self.text[piece[0].start() : piece[-1].end()]
-            yield [replace(self, word=w, text=text, is_passage=True) for w in ["", *_words(text)]]
+            for word in ["", *_words(text)]:
+                yield replace(self, word=word, text=text, is_passage=True)
 
 
 class Parts(Protocol):
