@@ -20,8 +20,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from skautkc._warn import warn_user
-from skautkc.model_selection._results import Result, report_failures, tabulate
-from skautkc.model_selection._scoring import Judge, Subset
+from skautkc.model_selection._scoring import Fold, Result, Subset, report_failures, tabulate
 
 if TYPE_CHECKING:
     from skautkc.model_selection._tasks import Entry
@@ -152,7 +151,7 @@ class BatchedGridSearchCV(GridSearchCV):
         to_fit: Subset,
         to_score: Subset,
     ) -> list[Result]:
-        from skautkc.model_selection._tasks import Fold, make_tasks
+        from skautkc.model_selection._tasks import make_tasks
 
         scorer = check_scoring(self.estimator, self.scoring, raise_exc=self.error_score == "raise")
         n_workers = math.ceil(effective_n_jobs(self.n_jobs) / len(splits))
@@ -160,11 +159,11 @@ class BatchedGridSearchCV(GridSearchCV):
         def fold(number: int, train: np.ndarray, test: np.ndarray) -> Fold:
             rows = {"test": test, "train": train} if self.return_train_score else {"test": test}
             parts = {name: to_score.take(part) for name, part in rows.items()}
-            return Fold(number, Judge(scorer, parts, self.error_score))
+            return Fold(number, scorer, parts, self.error_score)
 
         # Lazily, so that few folds are in memory at once.
         calls = (
-            delayed(task.run)()
+            delayed(task)()
             for number, (train, test) in enumerate(splits)
             for task in make_tasks(
                 entries, fold(number, train, test), to_fit.take(train), n_workers

@@ -1,18 +1,35 @@
-"""Scores the fitted candidates of a search on a fold."""
+"""Scores a search's candidates on each fold, and lays the scores out as `GridSearchCV` does."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Number
 from typing import Self
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import FitFailedWarning
 
 from skautkc._ranking import Inputs, count_rows, take_rows
 from skautkc._warn import warn_user
-from skautkc.model_selection._results import Scores
 
-Scorer = Callable[..., Scores]
+Candidate = Mapping[str, object]
+Scores = float | dict[str, float]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Of one candidate on one fold."""
+
+    candidate: int
+    fold: int
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    scores: dict[str, Scores] = field(default_factory=dict)
+    """Under "test", and perhaps "train". A part that could not be scored is left out."""
+    fit_error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,14 +49,19 @@ class Subset:
 
 
 @dataclass(frozen=True)
-class Judge:
-    scorer: Scorer
+class Fold:
+    number: int
+    scorer: Callable[..., Scores]
     parts: dict[str, Subset]
     """Under "test", and perhaps "train"."""
     error_score: float | str
 
-    def score(self, estimator: BaseEstimator) -> tuple[dict[str, Scores], float]:
-        """The scores of each part that could be scored, and the seconds that the test part took."""
+    def failed(self, candidate: int, error: Exception) -> Result:
+        if self.error_score == "raise":
+            raise error
+        return Result(candidate, self.number, fit_error=f"{type(error).__name__}: {error}")
+
+    def scored(self, candidate: int, estimator: BaseEstimator, fit_time: float = 0.0) -> Result:
         scores, seconds = {}, {}
         for name, part in self.parts.items():
             start = time.perf_counter()
@@ -50,7 +72,7 @@ class Judge:
                     raise
                 warn_user(f"Scoring failed, so the score is {self.error_score}: {error!r}")
             seconds[name] = time.perf_counter() - start
-        return scores, seconds["test"]
+        return Result(candidate, self.number, fit_time, seconds["test"], scores)
 
     def _call(self, estimator: BaseEstimator, part: Subset) -> Scores:
         try:
@@ -69,3 +91,60 @@ class Judge:
         for text in failed.values():
             warn_user(f"Scoring failed, so the score is {self.error_score}: {text}")
         return {n: float(self.error_score if n in failed else value) for n, value in scores.items()}
+
+
+def report_failures(results: Sequence[Result], error_score: float | str) -> None:
+    errors = Counter(result.fit_error for result in results if result.fit_error is not None)
+    details = "\n".join(f"{count} with {error}" for error, count in errors.most_common())
+    if errors.total() == len(results):
+        raise ValueError(f"All the {len(results)} fits failed:\n{details}")
+    if errors:
+        warn_user(
+            f"{errors.total()} of {len(results)} fits failed, and score {error_score}. Set "
+            f"error_score='raise' to debug them.\n{details}",
+            FitFailedWarning,
+        )
+
+
+def tabulate(
+    candidates: Sequence[Candidate],
+    results: Sequence[Result],
+    metrics: Sequence[str],
+    parts: Sequence[str],
+    error_score: float | str,
+) -> dict[str, np.ndarray | list[Candidate]]:
+    ordered = sorted(results, key=lambda result: (result.candidate, result.fold))
+    table: dict[str, np.ndarray | list[Candidate]] = {}
+
+    def add(name: str, values: Sequence[float | str], by_fold: bool) -> np.ndarray:
+        grid = np.array(values, dtype=np.float64).reshape(len(candidates), -1)
+        if by_fold:
+            table.update({f"split{fold}_{name}": column for fold, column in enumerate(grid.T)})
+        means = grid.mean(axis=1)
+        table.update({f"mean_{name}": means, f"std_{name}": grid.std(axis=1)})
+        return means
+
+    add("fit_time", [result.fit_time for result in ordered], by_fold=False)
+    add("score_time", [result.score_time for result in ordered], by_fold=False)
+    for name in dict.fromkeys(name for candidate in candidates for name in candidate):
+        table[f"param_{name}"] = _values_of(name, candidates)
+    table["params"] = list(candidates)
+    for metric in metrics:
+        for part in parts:
+            found = [result.scores.get(part, error_score) for result in ordered]
+            scores = [one[metric] if isinstance(one, dict) else one for one in found]
+            means = add(f"{part}_{metric}", scores, by_fold=True)
+            if part == "test":  # a candidate that failed ranks last
+                losses = np.where(np.isnan(means), np.inf, -means)
+                table[f"rank_test_{metric}"] = rankdata(losses, method="min").astype(np.int32)
+    return table
+
+
+def _values_of(name: str, candidates: Sequence[Candidate]) -> np.ma.MaskedArray:
+    values = {at: candidate[name] for at, candidate in enumerate(candidates) if name in candidate}
+    is_numeric = all(isinstance(value, Number) for value in values.values())
+    dtype = np.array(list(values.values())).dtype if is_numeric else object
+    column = np.ma.masked_all(len(candidates), dtype)
+    for at, value in values.items():
+        column[at] = value
+    return column

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from skautkc._state.fingerprint import fingerprint
-from skautkc.model_selection._results import Candidate, Result
-from skautkc.model_selection._scoring import Judge, Subset
+from skautkc.model_selection._scoring import Candidate, Fold, Result, Subset
 from skautkc.neural_network._candidates import (
     BATCHED_PARAMS,
     Group,
@@ -19,6 +19,8 @@ from skautkc.neural_network._candidates import (
     obstacle_to_batching,
     trunk_of,
 )
+
+Task = Callable[[], list[Result]]
 
 
 @dataclass(frozen=True)
@@ -49,95 +51,20 @@ class Entry:
         return cls(place, estimator, None, fingerprint(steps), fingerprint(own))
 
 
-@dataclass(frozen=True)
-class Fold:
-    number: int
-    judge: Judge
-
-    def scored(self, entry: Entry, estimator: BaseEstimator, fit_time: float) -> Result:
-        scores, seconds = self.judge.score(estimator)
-        return Result(entry.place, self.number, fit_time, seconds, scores)
-
-    def failed(self, entry: Entry, error: Exception) -> Result:
-        if self.judge.error_score == "raise":
-            raise error
-        return Result(entry.place, self.number, fit_error=f"{type(error).__name__}: {error}")
-
-
-@dataclass(frozen=True)
-class Failed:
-    """Candidates that could not begin."""
-
-    results: list[Result]
-
-    def run(self) -> list[Result]:
-        return self.results
-
-
-@dataclass(frozen=True)
-class Alone:
-    fold: Fold
-    entry: Entry
-    train: Subset
-
-    def run(self) -> list[Result]:
-        estimator, start = clone(self.entry.estimator), time.perf_counter()
-        try:
-            estimator.fit(self.train.X, self.train.y, **self.train.params)
-        except Exception as error:
-            return [self.fold.failed(self.entry, error)]
-        return [self.fold.scored(self.entry, estimator, time.perf_counter() - start)]
-
-
-@dataclass(frozen=True)
-class Together:
-    fold: Fold
-    entries: list[Entry]
-    group: Group
-    first_steps: Pipeline | None
-    """Fitted."""
-
-    def run(self) -> list[Result]:
-        classifiers = [_last_step(entry.estimator)[0] for entry in self.entries]
-        results: dict[int, Result] = {}
-        test_folds = [part.X for part in self.fold.judge.parts.values()]
-        fit_time, start = 0.0, time.perf_counter()
-        try:
-            for at, fitted in self.group.fit(classifiers, test_folds):
-                fit_time += time.perf_counter() - start
-                if isinstance(fitted, ValueError):
-                    results[at] = self.fold.failed(self.entries[at], fitted)
-                else:
-                    results[at] = self.fold.scored(self.entries[at], self._whole(at, fitted), 0.0)
-                start = time.perf_counter()
-        except Exception as error:
-            unfinished = [at for at in range(len(self.entries)) if at not in results]
-            results |= {at: self.fold.failed(self.entries[at], error) for at in unfinished}
-        return [replace(one, fit_time=fit_time / len(results)) for one in results.values()]
-
-    def _whole(self, at: int, classifier: BaseEstimator) -> BaseEstimator:
-        pipeline = self.entries[at].estimator
-        if not isinstance(pipeline, Pipeline):
-            return classifier
-        first_steps = [] if self.first_steps is None else self.first_steps.steps
-        return Pipeline([*first_steps, (pipeline.steps[-1][0], classifier)])
-
-
-Task = Failed | Alone | Together
-
-
 def make_tasks(
     entries: Sequence[Entry], fold: Fold, train: Subset, n_workers: int
 ) -> Iterator[Task]:
     """A fold's tasks: enough for this many workers, if the grid allows."""
-    yield from (Alone(fold, entry, train) for entry in entries if entry.obstacle is not None)
+    yield from (
+        partial(_fit_alone, fold, entry, train) for entry in entries if entry.obstacle is not None
+    )
     batched = [entry for entry in entries if entry.obstacle is None]
     n_groups = len({(entry.steps_key, entry.group_key) for entry in batched})
     for alike in group_by(batched, lambda entry: entry.steps_key):
         try:
             first_steps, rows = _fit_first_steps(alike[0].estimator, train)
         except Exception as error:
-            yield Failed([fold.failed(entry, error) for entry in alike])
+            yield _failed(fold, alike, error)
             continue
         for group in group_by(alike, lambda entry: entry.group_key):
             yield from _group_tasks(group, fold, first_steps, rows, math.ceil(n_workers / n_groups))
@@ -149,18 +76,59 @@ def _group_tasks(
     try:
         shared = rows.group_of(_last_step(group[0].estimator)[0])
     except Exception as error:
-        yield Failed([fold.failed(entry, error) for entry in group])
+        yield _failed(fold, group, error)
         return
     ready = []
     for entry in group:
         try:
             ready.append((entry, shared.settings_of(_last_step(entry.estimator)[0])))
         except Exception as error:
-            yield Failed([fold.failed(entry, error)])
+            yield _failed(fold, [entry], error)
     trunks = group_by(ready, lambda pair: trunk_of(pair[1]))
     for first in range(min(n_tasks, len(trunks))):
         entries = [entry for trunk in trunks[first::n_tasks] for entry, _ in trunk]
-        yield Together(fold, entries, shared, first_steps)
+        yield partial(_fit_together, fold, entries, shared, first_steps)
+
+
+def _failed(fold: Fold, entries: list[Entry], error: Exception) -> Task:
+    """A task that only reports candidates that could not begin."""
+    return partial(list, [fold.failed(entry.place, error) for entry in entries])
+
+
+def _fit_alone(fold: Fold, entry: Entry, train: Subset) -> list[Result]:
+    estimator, start = clone(entry.estimator), time.perf_counter()
+    try:
+        estimator.fit(train.X, train.y, **train.params)
+    except Exception as error:
+        return [fold.failed(entry.place, error)]
+    return [fold.scored(entry.place, estimator, time.perf_counter() - start)]
+
+
+def _fit_together(
+    fold: Fold, entries: list[Entry], group: Group, first_steps: Pipeline | None
+) -> list[Result]:
+    """`first_steps` are fitted already."""
+    classifiers = [_last_step(entry.estimator)[0] for entry in entries]
+    results: dict[int, Result] = {}
+    fit_time, start = 0.0, time.perf_counter()
+    try:
+        for at, fitted in group.fit(classifiers, [part.X for part in fold.parts.values()]):
+            fit_time += time.perf_counter() - start
+            place, given = entries[at].place, entries[at].estimator
+            if isinstance(fitted, ValueError):
+                results[place] = fold.failed(place, fitted)
+            elif isinstance(given, Pipeline):
+                steps = [] if first_steps is None else first_steps.steps
+                results[place] = fold.scored(
+                    place, Pipeline([*steps, (given.steps[-1][0], fitted)])
+                )
+            else:
+                results[place] = fold.scored(place, fitted)
+            start = time.perf_counter()
+    except Exception as error:
+        unfinished = [entry.place for entry in entries if entry.place not in results]
+        results |= {place: fold.failed(place, error) for place in unfinished}
+    return [replace(one, fit_time=fit_time / len(results)) for one in results.values()]
 
 
 def _fit_first_steps(
