@@ -33,7 +33,7 @@ from skautkc._migrations.networks import (
 )
 from skautkc._state.fingerprint import fingerprint
 from skautkc._validation import is_auto
-from skautkc._vision.description import look_up
+from skautkc._vision.backbones import look_up
 from skautkc._vision.images import typical_side
 from skautkc.neural_network._architecture import Architecture
 from skautkc.neural_network._base import NeuralClassifier

@@ -23,7 +23,7 @@ from skautkc._state import VersionedState
 from skautkc._tensors import load_weights, to_arrays, to_tensors, weights_of
 from skautkc._validation import check_count, draw_seed, is_auto
 from skautkc._vision import backbones
-from skautkc._vision.description import Description, look_up
+from skautkc._vision.backbones import Description, look_up
 from skautkc._vision.images import ImageSource, check_images
 
 

@@ -13,7 +13,7 @@ from skautkc._columns.scaling import SOFT_CLIP
 if TYPE_CHECKING:
     from torch import nn
 
-    from skautkc._vision.description import Description
+    from skautkc._vision.backbones import Description
 
 UsersModule: TypeAlias = "nn.Module | Callable[..., nn.Module]"
 # The arguments of a module, a loss, an optimizer or a schedule, which checks them itself.

@@ -11,7 +11,7 @@ from torch import nn
 
 from skautkc._validation import check_count, check_flag, check_number, is_auto
 from skautkc._vision import backbones
-from skautkc._vision.description import Description, is_transformer, look_up
+from skautkc._vision.backbones import Description, is_transformer, look_up
 from skautkc._vision.images import check_images, typical_side
 from skautkc.neural_network._architecture import Architecture, Options
 from skautkc.neural_network._base import NeuralClassifier

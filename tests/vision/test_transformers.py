@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from skautkc import AUTKCImageClassifier, BackboneFeatures
 from skautkc._migrations import checkpoints
-from skautkc._vision.description import is_transformer, look_up
+from skautkc._vision.backbones import is_transformer, look_up
 from skautkc.persistence import load_model, save_model
 from tests.networks import tiny_backbone
 
