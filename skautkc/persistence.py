@@ -69,7 +69,8 @@ def save_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator of ours to one safetensors file.
 
     An existing file is replaced in one step, so a crash never leaves half of one. Of your own
-    torch module only the weights are stored: pass the module again to `load_model`.
+    torch module only the weights are stored: pass the module again to `load_model`. The file
+    names no folder of this machine, and leaves out an ensemble's `cv_proba_`.
 
     Parameters
     ----------
@@ -108,8 +109,9 @@ def _to_stored(estimator: BaseEstimator, access: str) -> _Stored:
     state = estimator.__getstate__()
     params, attributes = state["params"], state["attributes"]
     attributes.pop("_metadata_request", None)  # routing belongs to the Pipeline, not the model
-    if "device" in params:
-        params["device"] = "auto"
+    for private in estimator._not_saved:
+        attributes.pop(private, None)
+    params |= _without_this_machine(params)
     needs_module = attributes.get("_architecture", {}).get("module") is not None
     if needs_module:
         params[module_parameter] = None
@@ -127,6 +129,15 @@ def _to_stored(estimator: BaseEstimator, access: str) -> _Stored:
         stored["frozen"] = isinstance(params.pop("estimator"), FrozenEstimator)
         stored["estimator_"] = _to_stored(attributes.pop("estimator_"), f"{access}.estimator_")
     return stored
+
+
+def _without_this_machine(params: dict[str, object]) -> dict[str, object]:
+    """Other values for the parameters that name a device or a folder, which may name its owner."""
+    changes: dict[str, object] = {"device": "auto", "checkpoint_dir": None}
+    for name in ("text_encoder", "pretrained"):  # the file holds their weights
+        if isinstance(path := params.get(name), str | os.PathLike) and Path(path).is_absolute():
+            changes[name] = Path(path).name
+    return {name: value for name, value in changes.items() if name in params}
 
 
 def _advice(problem: str) -> str:
@@ -167,6 +178,8 @@ def load_model(
 ) -> BaseEstimator:
     """Read an estimator that `save_model` wrote. It needs no network.
 
+    Our own models of tables and text load and predict without torch.
+
     Parameters
     ----------
     path : str or path-like
@@ -174,7 +187,8 @@ def load_model(
         Your own `module` or `backbone`, if the model was fitted with one. Its weights do not
         matter, and an instance is not changed.
     device : str or torch.device, default="auto"
-        The file does not name one. An estimator without a `device` ignores it.
+        The file does not name one. "auto" predicts on a GPU only if the program has imported
+        torch. An estimator without a `device` ignores it.
 
     Returns
     -------

@@ -17,8 +17,7 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
-    (tmp_path / "examples").mkdir()
-    shutil.copy(ROOT / "examples/tickets.csv", tmp_path / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     suggest = defaults.suggest_training  # the README's search would take half a minute
     monkeypatch.setattr(defaults, "suggest_training", lambda *a: suggest(*a) | {"max_epochs": 2})
     network = defaults.suggest_network

@@ -241,3 +241,12 @@ def test_editing_the_backbone_after_the_fit_changes_no_pickle():
     backbone[2] = torch.nn.Tanh()
     loaded = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(loaded.transform(IMAGES), model.transform(IMAGES))
+
+
+def test_a_file_names_no_folder_of_this_machine(blobs, path, tmp_path):
+    folder = tmp_path / "alice"
+    model = network(checkpoint_dir=folder, text_encoder=str(folder / "encoder"))
+    with pytest.warns(UserWarning, match="text_encoder has no effect"):
+        save_model(model.fit(*blobs), path)
+    assert b"alice" not in path.read_bytes()
+    assert model.checkpoint_dir == folder
