@@ -26,7 +26,7 @@ def test_the_stock_skorch_recipe():
 
 
 def test_onnxruntime_gives_the_same_labels():
-    found = runpy.run_path(EXAMPLES / "serving.py")
+    found = runpy.run_path(EXAMPLES / "onnx_export.py")
     np.testing.assert_array_equal(found["served"], found["expected"])
 
 

@@ -21,7 +21,8 @@ def test_public_classes_pickle_under_a_public_name(name):
 WITHOUT_EXTRAS = """
 import sys
 
-sys.modules.update(dict.fromkeys(["PIL", "timm", "torchvision", "duckdb", "matplotlib"]))
+extras = ["PIL", "timm", "torchvision", "pyarrow", "python_calamine", "matplotlib"]
+sys.modules.update(dict.fromkeys(extras))
 
 import skautkc.datasets, skautkc.decision, skautkc.linear_model, skautkc.metrics
 import skautkc.persistence, skautkc.plotting
