@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.suite import fit_ours, measure, read_set
+from benchmarks.runner import fit_ours, measure, read_set
 from benchmarks.timing import print_hardware
 
 MEMBERS = ["network", "forest", "extra_trees", "kernel", "linear"]
