@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from importlib import import_module
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -18,6 +17,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
 from skautkc._held_out import Split, make_folds
+from skautkc._optional import require_torch
 from skautkc._progress import progress_bar
 from skautkc._validation import is_auto
 from skautkc.ensemble._members import Member, Model, Network, Start, spread
@@ -173,7 +173,7 @@ def _naming(name: str) -> Iterator[None]:
 def working(members: Iterable[Member]) -> Iterator[None]:
     """On one thread, since their number changes the low bits of a sum and joblib sets it."""
     if any(isinstance(member, Network) for member in members):
-        import_module("skautkc._devices")
+        require_torch("Training")
     torch = sys.modules.get("torch")
     n_threads = torch and torch.get_num_threads()
     with _thread_pools().limit(limits=1), warnings.catch_warnings():

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from skautkc._columns import Table
 from skautkc._ranking import class_scores, usable_method
 from skautkc._validation import find_columns
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
@@ -105,7 +106,7 @@ class NetworkModel(Model):
 
     def to_state(self) -> dict[str, Any]:
         state = self.classifier.__getstate__()
-        state["params"]["device"] = "auto"
+        state["params"] |= {"device": "auto", "codebook": None}  # the ensemble has its own
         return vars(self) | {"classifier": state}
 
     @classmethod
@@ -118,6 +119,7 @@ class NetworkModel(Model):
 @dataclass(frozen=True)
 class Network(Member):
     model_type = NetworkModel
+    reads_codebook = True
     params: dict[str, object] = field(default_factory=dict)
 
     def begin(self, task: Task, folds: Folds, seed: int) -> Start:
@@ -128,9 +130,15 @@ class Network(Member):
         return Network(self.params | params), model, None
 
     def fit(self, task: Task, seed: int) -> NetworkModel:
-        classifier = AUTKCClassifier(device=task.device, random_state=seed)
-        classifier.set_params(**self.params)
-        classifier.fit(task.features.table, task.classes[task.codes], task.sample_weight)
+        # Its own bar fills the long wait for the ensemble's next step.
+        verbose, table = task.verbose and "auto", task.features.table
+        classifier = AUTKCClassifier(
+            codebook=task.codebook, device=task.device, random_state=seed, verbose=verbose
+        ).set_params(**self.params)
+        if task.descriptions is not None:
+            table = Table.concatenate([table, task.descriptions])
+        groups = task.groups if task.groups is not None and np.ptp(task.groups) else None
+        classifier.fit(table, task.classes[task.codes], task.sample_weight, groups=groups)
         return NetworkModel(classifier)
 
 

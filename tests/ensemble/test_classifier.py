@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 import tracemalloc
@@ -103,6 +104,16 @@ def test_a_stored_model_predicts_the_same(fitted, tickets, tmp_path):
     for loaded in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         np.testing.assert_array_equal(*(m.predict_proba(tickets[0]) for m in (loaded, fitted)))
         assert (loaded.weights_, loaded.cv_scores_) == (fitted.weights_, fitted.cv_scores_)
+
+
+def test_a_pickle_for_a_missing_gpu_falls_back(fitted, tickets, monkeypatch):
+    stored = pickle.dumps(copy.copy(fitted).set_params(device="cuda"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.warns(UserWarning, match="auto"):
+        loaded = pickle.loads(stored)
+    assert loaded.device == "auto"
+    assert loaded.score(*tickets) > 0.9
 
 
 def test_too_many_rows_and_classes_are_refused_at_once():

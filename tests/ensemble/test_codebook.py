@@ -1,6 +1,5 @@
 """The matcher, and codes that have no rows. The data is made up."""
 
-import pickle
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from skautkc import AUTKCEnsembleClassifier, Codebook
-from skautkc.persistence import save_model
+from skautkc.persistence import load_model, save_model
 
 CODES = [f"{group}{leaf}" for group in "abcdef" for leaf in range(8)]
 UNSEEN = CODES[::8]
@@ -48,7 +47,8 @@ def test_codes_without_rows_are_found(coding, members, tmp_path):
     assert model.predict(X_new)[::8].tolist() == UNSEEN
     assert model.score(X_new, CODES) > 0.9
     np.testing.assert_allclose(model.predict_proba(X_new).sum(axis=1), 1, rtol=1e-5)
-    loaded = pickle.loads(pickle.dumps(model))
+    save_model(model, tmp_path / "model")
+    loaded = load_model(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict_proba(X_new), model.predict_proba(X_new))
 
 
@@ -98,9 +98,9 @@ print(*labels)
 
 
 def test_serving_needs_no_torch_or_numba_and_the_matcher_fits_without_torch(coding, tmp_path):
-    _, X, y, X_new = coding
+    book, X, y, X_new = coding
     members = ["network", "matcher", "forest", "kernel", "linear"]
-    model = AUTKCEnsembleClassifier(members=members, cv=2, random_state=0).fit(X, y)
+    model = AUTKCEnsembleClassifier(members=members, codebook=book, cv=2, random_state=0).fit(X, y)
     save_model(model, tmp_path / "model")
     command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "model", *X_new]
     answer = subprocess.run(command, capture_output=True, text=True)

@@ -7,7 +7,7 @@ from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, TimeSeries
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from skautkc import AUTKCEnsembleClassifier
+from skautkc import AUTKCClassifier, AUTKCEnsembleClassifier
 from skautkc.decision import find_label_issues
 from skautkc.ensemble import _classifier, _fitting
 from skautkc.ensemble._classifier import BUILT_IN
@@ -37,6 +37,18 @@ def test_every_member_keeps_groups_whole(cv):
     assert ensemble(["kernel"]).fit(X, y).cv_scores_["kernel"] > 0.9
     model = ensemble(EVERYONE, cv=cv).fit(X, y, groups=groups.astype(str))
     assert max(model.cv_scores_.values()) < 0.4
+
+
+def test_groups_reach_the_networks(blobs, monkeypatch):
+    fit, counts = AUTKCClassifier.fit, []
+
+    def spy(self, *args, groups):
+        counts.append(len(set(groups)))
+        return fit(self, *args, groups=groups)
+
+    monkeypatch.setattr(AUTKCClassifier, "fit", spy)
+    ensemble(["network"], cv=2).fit(*blobs, groups=np.arange(240) // 10)
+    assert counts == [24, 12, 12]
 
 
 @pytest.mark.parametrize("cv", [3, KFold(4, shuffle=True, random_state=0)], ids=["number", "own"])
