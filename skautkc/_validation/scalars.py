@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,14 +14,14 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def check_count(value: Any, name: str, *, minimum: int = 1) -> int:
+def check_count(value: object, name: str, *, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
     return int(value)
 
 
 def check_number(
-    value: Any,
+    value: object,
     name: str,
     *,
     above: float | None = None,
@@ -29,8 +29,7 @@ def check_number(
     below: float | None = None,
     at_most: float | None = None,
 ) -> float:
-    is_real = isinstance(value, Real) and not isinstance(value, bool)
-    number = float(value) if is_real else math.nan
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (
         math.isfinite(number)
         and (above is None or number > above)
@@ -44,20 +43,20 @@ def check_number(
     return number
 
 
-def check_flag(value: Any, name: str) -> bool:
+def check_flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
 
-def check_choice(value: Any, name: str, choices: Collection[Choice]) -> Choice:
+def check_choice(value: object, name: str, choices: Collection[Choice]) -> Choice:
     for choice in choices:
         if isinstance(value, type(choice)) and value == choice:
             return choice
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: object) -> int:
     """A seed for our own generators. None takes fresh entropy, leaving NumPy's stream alone."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))

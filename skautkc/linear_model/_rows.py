@@ -94,7 +94,7 @@ def measure_columns(X: Matrix, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     Unlike a standard deviation, that does not blow up a column that is seldom used, such as a rare
     category or a pixel at the border, and one outlier hardly moves it.
     """
-    median = np.median(take_rows(X, rows[:: len(rows) // 1000 + 1]), axis=0)
+    median = np.median(take_rows(X, rows[:: len(rows) // 1000 + 1]), axis=0, overwrite_input=True)
     shifts, distances, counts = np.zeros((3, X.shape[1]))
     for block in read_blocks(X, rows):
         block -= median
