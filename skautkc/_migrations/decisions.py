@@ -16,7 +16,7 @@ def upgrade_auto_accept(
         return state
     added = {
         "answered_share_": attributes["accepted_share_"],
-        "_tree": None,  # no codebook
+        "_codebook": None,
         "_answers_leaves": True,
         "_refuses_unread": False,
         "_least_familiarity": np.full(3, -np.inf),

@@ -278,6 +278,10 @@ def _check_lined_up(scores: np.ndarray, truth: TrueLabels, name: str) -> None:
     luck = n_columns * special.bdtrc(counts - 1, n_rows, np.maximum(by_others, 1 / n_columns))
     is_moved = (luck <= 0.05) & (3 * counts >= np.maximum(n_rows, n_tops))
     is_moved &= counts >= 4 * np.maximum(hits[label], hits[column])
+    if 0 < counts[is_moved].sum() < 2 * hits.sum():
+        # A weak model confuses odd classes too. A missing class moves its neighbours alike.
+        is_alike = np.diff((column - label)[is_moved]) == 0
+        is_moved[is_moved] = np.append(is_alike, False) | np.append(False, is_alike)
     n_moved = min(len(np.unique(label[is_moved])), len(np.unique(column[is_moved])))
     evidence = -np.log(luck[is_moved] + 1e-300).sum()
     if n_moved > 1 and evidence > 10 + 0.3 * n_columns and counts[is_moved].sum() > len(true) / 50:

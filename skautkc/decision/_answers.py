@@ -150,8 +150,8 @@ def least_familiarity(held_out: Candidates, target: float) -> np.ndarray:
     chances = held_out.chances.max(axis=1)
     order = np.argsort(-chances)
     n_sure = np.sum(chances[order].cumsum() >= target * np.arange(1, len(order) + 1))
-    # Of the rows that the target should let pass, this refuses at most one in 25.
-    least_if_sure = min(0.7 * np.median(lead), np.quantile(lead[order[: n_sure or None]], 0.04))
+    # Of the rows that the target should let pass, this refuses at most 6%.
+    least_if_sure = min(2 / 3 * np.median(lead), np.quantile(lead[order[: n_sure or None]], 0.06))
     low, typical = np.quantile(best, [0.01, 0.5])
     return np.array(
         [min(least_if_sure, np.quantile(lead, 0.05)), least_if_sure, low - max(typical - low, 2)]

@@ -124,7 +124,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
     >>> model = AutoAcceptClassifier(RidgeClassifier()).fit(X[::2], y[::2])
     >>> accepted = model.accept(X[1::2])
     >>> print(f"{accepted.mean():.0%}, {model.score(X[1::2][accepted], y[1::2][accepted]):.1%}")
-    74%, 99.5%
+    75%, 99.4%
     """
 
     __module__ = "skautkc.decision"
@@ -188,7 +188,9 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         truth = find_columns(labels[positions], tree.labels)
         units = None if rows.groups is None or rows.units is None else rows.units[positions]
         held_out = held_out.without_refused(least)
-        threshold, answers_leaves = find_threshold(held_out, tree, truth, units, target, level)
+        threshold, answers_leaves = find_threshold(
+            held_out, tree, truth, units, target, level, evidence.is_of_folds
+        )
         held_out = held_out if answers_leaves else held_out.without_leaves(tree)
         is_unfamiliar = held_out.is_unread | held_out.is_unfamiliar(
             least, best_chances >= threshold
@@ -444,14 +446,12 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_tree" in attributes:
-            codebook = attributes["_tree"].codebook
-            attributes["_tree"] = codebook and codebook.to_state()
+            attributes["_codebook"] = attributes.pop("_tree").codebook
         return attributes
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        if "_tree" in attributes:
-            codebook = attributes["_tree"] and Codebook.from_state(attributes["_tree"])
-            attributes["_tree"] = Tree(attributes["classes_"], codebook)
+        if "_codebook" in attributes:
+            attributes["_tree"] = Tree(attributes["classes_"], attributes.pop("_codebook"))
         return attributes
 
 

@@ -50,33 +50,31 @@ class Rows:
     groups: np.ndarray | None
     units: np.ndarray | None
     """Equal for the rows that are held out together: groups, joined by copies."""
-    is_evidence: np.ndarray
-    """True for one row of each set of copies. A join repeats some rows and not others."""
+    kinds: np.ndarray
+    """Equal for copies within a unit, which count once: a join repeats some rows and not others."""
 
     @classmethod
     def read(cls, X: Inputs, y: np.ndarray, groups: np.ndarray | None) -> "Rows":
-        units = copies = find_units(X, y)
-        if groups is not None:
-            units = groups if copies is None else find_units(X, y, groups)
-        is_evidence = np.full(len(y), copies is None)
-        if copies is not None:
-            shuffled = np.random.default_rng(0).permutation(len(y))
-            kinds = copies * len(y) + units
-            is_evidence[shuffled[np.unique(kinds[shuffled], return_index=True)[1]]] = True
-        return cls(X, y, groups, units, is_evidence)
+        if (copies := find_units(X, y)) is None:
+            return cls(X, y, groups, groups, np.arange(len(y)))
+        units = copies if groups is None else find_units(X, y, groups)
+        return cls(X, y, groups, units, np.unique(copies * len(y) + units, return_inverse=True)[1])
+
+    def without_copies(self, rows: np.ndarray) -> np.ndarray:
+        shuffled = np.random.default_rng(0).permutation(rows)
+        return np.sort(shuffled[np.unique(self.kinds[shuffled], return_index=True)[1]])
 
     def splits(self, cv: Folds, target: float) -> list[Split]:
         """Splits in which no row is held out twice, because it would count as new evidence."""
-        splits, is_fresh = [], self.is_evidence.copy()
+        splits, is_fresh = [], np.ones(len(self.y), bool)
         n_wanted = _ENOUGH_ERRORS / (1 - target) if isinstance(cv, Integral) else math.inf
         folds = make_folds(cv, self.X, self.y, seed=0, units=self.units, groups=self.groups)
         for train, test in folds:
-            if n_wanted > 0 and is_fresh[test].any():
-                splits.append((train, test[is_fresh[test]]))
-                is_fresh[test] = False
+            fresh = self.without_copies(test[is_fresh[self.kinds[test]]])
+            if n_wanted > 0 and len(fresh):
+                splits.append((train, fresh))
+                is_fresh[self.kinds[fresh]] = False
                 n_wanted -= len(test if self.units is None else np.unique(self.units[test]))
-        if not splits:
-            raise ValueError("cv holds out only copies of other rows. Pass a number of folds.")
         return splits
 
     def fit_copy(self, estimator: BaseEstimator, rows: np.ndarray | None = None) -> BaseEstimator:
@@ -116,9 +114,11 @@ class _Fold:
 class Evidence:
     """Held-out scores on the scale, and with the columns, of the model that will predict."""
 
-    def __init__(self, folds: list[_Fold], method: str, n_classes: int) -> None:
+    def __init__(
+        self, folds: list[_Fold], method: str, n_classes: int, is_of_folds: bool = True
+    ) -> None:
         self._folds, self.method, self._n_classes = folds, method, n_classes
-        self.floor = None
+        self.is_of_folds, self.floor = is_of_folds, None
         if method == "predict_proba":
             self.floor = min(probability_floor(fold.first.scores) for fold in folds)
 
@@ -148,7 +148,8 @@ class Evidence:
             )
         method, columns = usable_method(model), np.arange(len(model.classes_))
         score = partial(_score, model, rows.X, method)
-        return cls([_Fold(np.flatnonzero(rows.is_evidence), columns, score)], method, len(columns))
+        fold = _Fold(rows.without_copies(np.arange(len(rows.y))), columns, score)
+        return cls([fold], method, len(columns), is_of_folds=False)
 
     @classmethod
     def from_cv_proba(cls, model: BaseEstimator, rows: Rows) -> "Evidence":
@@ -166,7 +167,7 @@ class Evidence:
                 unread_rows(model, take_rows(rows.X, some), len(some)),
             )
 
-        held_out = np.flatnonzero((line_of >= 0) & rows.is_evidence)
+        held_out = rows.without_copies(np.flatnonzero(line_of >= 0))
         return cls(
             [_Fold(held_out, np.arange(proba.shape[1]), score)], "predict_proba", proba.shape[1]
         )

@@ -22,6 +22,9 @@ from skautkc.decision._answers import EVEN_ODDS, Candidates, Tree, deepest_level
 _MOST_CANDIDATES = 200
 # Confidences closer than this are a tie, which a threshold must not split.
 _DECIMALS = 12
+# Folds share training rows, so they err together, and none is the model that will predict. Their
+# errors are raised by this many standard deviations, which simulated forests and neighbours need.
+_DOUBT_OF_FOLDS = 0.3
 # The part of the allowance for error that is kept for a promise about broader codes alone.
 _BROADER_ONLY = 0.1
 
@@ -33,33 +36,27 @@ def find_threshold(
     units: np.ndarray | None,
     target: float,
     level: float,
+    is_of_folds: bool,
 ) -> tuple[float, bool]:
     """The threshold, and whether leaves are among the answers that it is safe for."""
     reserve = (1 - level) * _BROADER_ONLY * (tree.depth > 1)
-    search = ThresholdSearch(tree.outcomes(held_out, truth), units, 1 - level - reserve)
-    threshold, outcome = search.lowest_threshold(target), "nothing will be accepted"
-    answers_leaves = True
-    if reserve:
-        broader = held_out.without_leaves(tree)
-        other = ThresholdSearch(tree.outcomes(broader, truth)[1:], units, reserve).lowest_threshold(
-            target
-        )
-        # Too few leaves may be sure enough to test, which must not cost the broader answers.
-        if np.count_nonzero(broader.answers(other)[0]) > 2 * np.count_nonzero(
-            held_out.answers(threshold)[0]
-        ):
-            threshold, answers_leaves = other, False
-            outcome = "decide will give only broader codes"
-    if np.isinf(threshold) or not answers_leaves:
-        needed = math.ceil(math.log(1 - level - reserve) / math.log(target))
-        too_few = f" Even with no error, that target takes {needed} rows." * (len(truth) < needed)
-        warn_user(
-            f"target_accuracy={target:g} is out of reach, so {outcome}. At "
-            f"confidence_level={level:g}, the {len(truth)} held-out rows could promise an accuracy "
-            f"of {search.reachable_accuracy(target):g}.{too_few} Lower the target, add rows or "
-            "improve the model."
-        )
-    return threshold, answers_leaves
+    doubt = _DOUBT_OF_FOLDS * is_of_folds
+    search = ThresholdSearch(tree.outcomes(held_out, truth), units, 1 - level - reserve, doubt)
+    if np.isfinite(threshold := search.lowest_threshold(target)):
+        return threshold, True
+    if reserve:  # Too few leaves may be sure enough to test, which must not cost the broader codes.
+        broader = tree.outcomes(held_out.without_leaves(tree), truth)[1:]
+        threshold = ThresholdSearch(broader, units, reserve, doubt).lowest_threshold(target)
+    also = ", and decide will give only broader codes" if np.isfinite(threshold) else ""
+    needed = math.ceil(math.log(1 - level - reserve) / math.log(target))
+    too_few = f" Even with no error, that target takes {needed} rows." * (len(truth) < needed)
+    warn_user(
+        f"target_accuracy={target:g} is out of reach, so nothing will be accepted{also}. At "
+        f"confidence_level={level:g}, the {len(truth)} held-out rows could promise an accuracy of "
+        f"{search.reachable_accuracy(target):g}.{too_few} Lower the target, add rows or improve "
+        "the model."
+    )
+    return threshold, False
 
 
 class ThresholdSearch:
@@ -75,8 +72,9 @@ class ThresholdSearch:
         promises: list[tuple[np.ndarray, np.ndarray]],
         groups: np.ndarray | None,
         allowance: float,
+        doubt: float = 0.0,
     ) -> None:
-        self._allowance = allowance
+        self._allowance, self._doubt = allowance, doubt
         chances = np.hstack([chances for chances, _ in promises])
         falling = -np.sort(-chances[chances >= EVEN_ODDS].round(_DECIMALS))
         wanted = np.ceil(np.linspace(0, len(falling), _MOST_CANDIDATES + 1)[1:]).astype(int) - 1
@@ -108,6 +106,7 @@ class ThresholdSearch:
     def lowest_threshold(self, target: float) -> float:
         """It is infinite if none passes."""
         n_wrong = self._errors * self._independent
+        n_wrong += self._doubt * np.sqrt(n_wrong * (1 - self._errors))
         n_right = np.maximum(self._independent - n_wrong, 1e-9)
         pvalues = special.betainc(n_right, n_wrong + 1, target).max(axis=0)
         found, level = np.inf, 0.0

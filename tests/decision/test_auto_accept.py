@@ -25,6 +25,7 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -98,7 +99,7 @@ def test_the_promise_holds_in_simulation(case):
     means = simulate(replace(CASES[case], n_test=2000), draws=10).mean()
     assert means["missed"] <= 0.2
     assert means["false alarms"] <= 0.1
-    assert means["answered"] > 0.4
+    assert means["answered"] > 0.3
     assert means["expected"] == pytest.approx(means["accepted"], abs=0.06)
 
 
@@ -255,7 +256,7 @@ def test_honest_repeats_are_new_evidence():
     assert accepting(LogisticRegression()).fit(np.eye(12)[y], y).accept(np.eye(12)).all()
 
 
-@pytest.mark.parametrize("estimator", [GaussianNB()])
+@pytest.mark.parametrize("estimator", [MirrorDescentClassifier(max_epochs=5), GaussianNB()])
 def test_an_estimator_that_trained_on_needs_a_new_threshold(estimator):
     model = accepting(estimator).fit(X, Y)
     model.estimator_.partial_fit(X[:50], Y[:50])
@@ -263,6 +264,13 @@ def test_an_estimator_that_trained_on_needs_a_new_threshold(estimator):
         with pytest.raises(ValueError, match=r"has changed.*FrozenEstimator"):
             method(X)
     assert accepting(FrozenEstimator(model.estimator_)).fit(X_NEW, Y_NEW).accept(X).any()
+
+
+@pytest.mark.parametrize("steps", [[], [StandardScaler()]])
+def test_a_frozen_model_of_ours_knows_its_training_rows(steps):
+    fitted = make_pipeline(*steps, MirrorDescentClassifier(max_epochs=5)).fit(X, Y)
+    with pytest.raises(ValueError, match="trained on these rows"):
+        accepting(FrozenEstimator(fitted)).fit(X[::-2], Y[::-2])
 
 
 def test_neither_a_copy_nor_a_row_of_its_group_vouches_for_a_row():
@@ -357,6 +365,8 @@ def test_a_frozen_ensemble_never_passes_its_training_scores_for_held_out_ones():
     ensemble = AUTKCEnsembleClassifier(members=["extra_trees"], random_state=0).fit(rows, noise)
     model = AutoAcceptClassifier(FrozenEstimator(ensemble), target_accuracy=0.8)
     assert model.fit(rows, noise).accepted_share_ == 0
+    with pytest.raises(ValueError, match="in the order of its fit"):
+        model.fit(rows[::-1], noise[::-1])
     with pytest.raises(ValueError, match="without groups"):
         model.fit(rows, noise, groups=np.arange(300) // 3)
     with pytest.raises(ValueError, match="groups that it also holds out"):
@@ -367,3 +377,10 @@ def test_a_splitter_goes_before_the_estimators_own_folds():
     Remembering.n_fits = 0
     accepting(Remembering()).set_params(cv=[(range(300), range(300, 600))]).fit(X, Y)
     assert Remembering.n_fits == 2
+
+
+def test_a_frozen_ensemble_scores_new_rows_that_have_its_labels():
+    ensemble = AUTKCEnsembleClassifier(members=[("lda", LDA)], random_state=0).fit(X, Y)
+    assert accepting(FrozenEstimator(ensemble)).fit(X, Y).accepted_share_ > 0.5
+    with pytest.warns(UserWarning, match="out of reach"):
+        accepting(FrozenEstimator(ensemble)).fit(X_NEW[:600], Y)

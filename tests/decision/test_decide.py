@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,11 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline, make_union
 
-from skautkc import AutoAcceptClassifier, Codebook, predict_top_k
+from skautkc import AUTKCClassifier, AutoAcceptClassifier, Codebook, predict_top_k
+from skautkc.persistence import load_model, save_model
 
 # The depth is uneven, "11" is both a class and a parent, and "22" is no class.
 CODES = ["1", "11", "111", "112", "12", "2", "21", "22", "3"]
@@ -167,6 +171,19 @@ def test_a_row_without_a_known_word_gets_no_answer(estimator, convert):
     rows = convert(["", "zzz", "lost card"])
     assert model.decide(rows)["reason"].fillna("").tolist() == ["empty or unknown text"] * 2 + [""]
     assert model.accept(rows).tolist() == [False, False, True]
+
+
+def test_decisions_survive_saving(tmp_path):
+    network = AUTKCClassifier(hidden_layer_sizes=(), max_epochs=5, lr=0.3, random_state=0)
+    model = AutoAcceptClassifier(FrozenEstimator(network.fit(TEXTS[:100], TOPICS[:100])))
+    model.set_params(target_accuracy=0.8, codebook=BOOK).fit(TEXTS[100:], TOPICS[100:])
+    save_model(model, tmp_path / "model")
+    rows = [" ", *TEXTS[100:110]]
+    expected = model.decide(rows)
+    assert expected["reason"][0] == "empty or unknown text"
+    assert "Title 111" in expected["title"].tolist()
+    for twin in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        pd.testing.assert_frame_equal(twin.decide(rows), expected)
 
 
 def test_an_audit_counts_the_answers_that_are_right():

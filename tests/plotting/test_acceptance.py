@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -60,8 +62,9 @@ def test_bad_input_leaves_no_figure(options, message):
 
 
 def test_broader_answers_get_a_curve_whose_point_is_what_decide_gives(render):
-    population, rng = Population(CASES["broader"]), np.random.default_rng(0)
-    model, (X, y) = fit_one(CASES["broader"], population, rng), population.draw(500, rng)
+    case = replace(CASES["broader"], target=0.8, n_rows=800)
+    population, rng = Population(case), np.random.default_rng(0)
+    model, (X, y) = fit_one(case, population, rng), population.draw(500, rng)
     display, audit = AcceptanceDisplay.from_estimator(model, X, y), model.audit(X, y)
     assert_allclose(display.broader_point_.get_xydata(), [[audit.answered_share, audit.accuracy]])
     assert display.point_.get_xdata() == model.accept(X).mean() < audit.answered_share
