@@ -236,17 +236,19 @@ def _has_spike(counts: np.ndarray) -> bool:
 
 
 def _has_favourites(counts: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether most repeats are in classes with common and rare kinds, as Zipf's law has it.
+    """Whether some kinds are far more common than others, as Zipf's law has it.
 
-    Joins and oversampling repeat the rows of a class about equally often.
+    A join's counts vary no more than geometric ones. Oversampling's can, but not within a class.
     """
+    if counts.var() <= 1.5 * counts.mean() * (counts.mean() - 1):
+        return False
     classes = _numbered(classes)
     classes = _numbered(np.where(np.bincount(classes)[classes] > 1, classes, -1))
     n_kinds = np.bincount(classes)
     means = np.bincount(classes, counts) / n_kinds
     spread = np.bincount(classes, (counts - means[classes]) ** 2) / means
-    is_uneven = spread > 3 * n_kinds + 3
-    return bool(np.average(is_uneven[classes], weights=counts - 1) > 0.5)
+    is_uneven = spread > np.minimum(1.5 * (means - 1), 3) * n_kinds + 2
+    return bool(np.average(is_uneven[classes], weights=counts - 1) > 1 / 3)
 
 
 def _detail(

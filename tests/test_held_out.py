@@ -45,6 +45,7 @@ COPIES = {
     "doubled": lambda rng, y: np.arange(len(y)).repeat(2),
     "tenfold": lambda rng, y: np.arange(len(y)).repeat(10),
     "joined": lambda rng, y: np.arange(len(y)).repeat(rng.geometric(0.4, len(y))),
+    "widely joined": lambda rng, y: np.arange(len(y)).repeat(rng.geometric(0.15, len(y))),
     "resampled": lambda rng, y: rng.integers(len(y), size=2 * len(y)),
     "oversampled": oversampled,
 }

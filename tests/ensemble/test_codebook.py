@@ -102,6 +102,7 @@ def test_serving_needs_no_torch_or_numba_and_the_matcher_fits_without_torch(codi
     members = ["network", "matcher", "forest", "kernel", "linear"]
     model = AUTKCEnsembleClassifier(members=members, codebook=book, cv=2, random_state=0).fit(X, y)
     save_model(model, tmp_path / "model")
+    assert not hasattr(load_model(tmp_path / "model"), "cv_proba_")
     command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "model", *X_new]
     answer = subprocess.run(command, capture_output=True, text=True)
     assert answer.stdout.split() == model.predict(X_new).tolist(), answer.stderr
