@@ -354,7 +354,7 @@ def constant_columns(matrix: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
     """A mask of the columns that have one value, or only gaps, in all of `rows`."""
     positions = np.arange(len(matrix)) if rows is None else rows
     first = matrix[positions[0]]
-    is_constant = np.ones(matrix.shape[1], dtype=bool)
+    is_constant = np.full(matrix.shape[1], len(positions) > 1)  # one row may start a stream
     for block in row_blocks(len(positions), matrix.shape[1]):
         values = matrix[positions[block]]
         is_constant &= ((values == first) | (np.isnan(values) & np.isnan(first))).all(axis=0)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from itertools import chain, count, pairwise
+from itertools import count, pairwise
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -172,8 +172,8 @@ class TextReader:
         """Each chunk's number of words, all words and their spellings, and likewise its n-grams."""
         if is_varied := self.joins_variants and not "".join(chunks).isascii():
             chunks = list(map(plain_signs, chunks))
-        spelt_in_chunks = list(map(WORD.findall, chunks))
-        plain = spelt = list(chain.from_iterable(spelt_in_chunks))
+        spelt, n_words = _flatten(map(WORD.findall, chunks))
+        plain = spelt
         if is_varied:
             plain, chunks = list(map(plain_letters, spelt)), list(map(plain_letters, chunks))
         words = hash_words(plain)
@@ -181,15 +181,14 @@ class TextReader:
         if accented := [at for at, word in enumerate(spelt) if word != plain[at]]:
             spellings[accented] = hash_words(spelt[at] for at in accented) | SPELLINGS
         ngrams, n_ngrams = hash_characters([f" {chunk} " for chunk in chunks], self.lengths)
-        n_words = np.fromiter(map(len, spelt_in_chunks), np.intp, len(chunks))
         return n_words, words, spellings, n_ngrams, ngrams
 
     def _count(self, texts: list[str]) -> _Counts:
         # Only pairs reach across a space, so each distinct chunk is taken apart just once.
-        split = list(map(_split, texts))
+        chunks, n_chunks = _flatten(map(_split, texts))
         numbers: dict[str, int] = defaultdict(count().__next__)
-        used = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.intp)
-        rows = np.arange(len(texts), dtype=np.int64).repeat(list(map(len, split)))
+        used = np.fromiter(map(numbers.__getitem__, chunks), np.intp, len(chunks))
+        rows = np.arange(len(texts), dtype=np.int64).repeat(n_chunks)
         n_words, words, spellings, n_ngrams, ngrams = self._take_apart(list(numbers))
         word_rows, word_at = _expand(rows, used, n_words)
         is_pair = word_rows[:-1] == word_rows[1:]
@@ -293,6 +292,15 @@ class TextReader:
 
 def _split(text: str) -> list[str]:
     return unicodedata.normalize("NFKC", text).casefold().split()
+
+
+def _flatten(lists: Iterable[list[str]]) -> tuple[list[str], np.ndarray]:
+    """Their items and lengths. To keep the lists would keep the garbage collector busy."""
+    items, lengths = [], []
+    for some in lists:
+        items += some
+        lengths.append(len(some))
+    return items, np.array(lengths, dtype=np.intp)
 
 
 def _expand(rows: np.ndarray, used: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

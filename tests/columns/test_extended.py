@@ -46,6 +46,7 @@ def test_a_stream_of_single_rows_comes_to_tell_every_value_apart():
         }
     )
     encoder, first = fit(X[:1])
+    assert fit(np.ones((1, 1)))[0].kinds == {0: "number"}
     for row in range(1, 4):
         encoder = encoder.extended(check_rows(X[row : row + 1]))[0]
     assert encode(encoder, X).numbers.shape[1] == first.numbers.shape[1]
