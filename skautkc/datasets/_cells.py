@@ -167,7 +167,9 @@ def read_regular_csv(
     types = {
         str(i): pa.float64() if is_float else pa.string() for i, is_float in enumerate(are_floats)
     }
-    reading = arrow_csv.ReadOptions(column_names=list(types), block_size=2**20 + 200 * len(types))
+    # Arrow's threads share a block in four parts, each long enough to repay a wide table's columns.
+    length = BLOCK_BYTES * (1 + len(types) // 1000)
+    reading = arrow_csv.ReadOptions(column_names=list(types), block_size=max(2**20, length // 4))
     parsing = arrow_csv.ParseOptions(
         delimiter=delimiter, quote_char=request.quoting is not False and '"'
     )
@@ -175,13 +177,17 @@ def read_regular_csv(
     with open_decompressed(request.path) as stream:
         if not all(stream.readline().endswith(b"\n") for _ in range(first_line - 1)):
             raise pa.ArrowInvalid("lines end in something else")
-        while text := stream.read(BLOCK_BYTES) + stream.readline():
+        buffer = np.empty(length + _MAX_CELL, np.uint8)  # used again, since new memory is slow
+        while size := stream.readinto(buffer[:length]):  # type: ignore[attr-defined]
+            end = np.frombuffer(stream.readline(_MAX_CELL), np.uint8)
+            text = buffer[: size + len(end)]
+            text[size:] = end
             table = arrow_csv.read_csv(pa.py_buffer(text), reading, parsing, converting)
-            is_end = np.frombuffer(text, np.uint8) == ord("\n")
-            if len(table) != 1 + np.count_nonzero(is_end[:-4]):
+            n_breaks = np.count_nonzero(text[:-4] == ord("\n"))
+            if len(table) != 1 + n_breaks:
                 raise pa.ArrowInvalid("a line is blank, or a cell spans lines")
             yield first_line + np.arange(len(table)), table
-            first_line += int(np.count_nonzero(is_end))
+            first_line += int(n_breaks) + text[-4:].tobytes().count(b"\n")
 
 
 def read_workbook(request: Request) -> Cells:

@@ -16,8 +16,8 @@ _WHOLE_FLOAT = re.compile(r"-?\d+\.0|-?\d\.\d{18}e[-+]\d\d")
 
 def text_array(distinct: list[str], codes: np.ndarray) -> np.ndarray:
     """NumPy's strings, unless a few long ones would widen the rest out of all proportion."""
-    used, codes = np.unique(codes, return_inverse=True)
-    distinct = [distinct[code] for code in used]
+    counts = np.bincount(codes % len(distinct), minlength=len(distinct))
+    distinct = [label if count else "" for label, count in zip(distinct, counts, strict=True)]
     lengths = np.fromiter(map(len, distinct), int, len(distinct))[codes]
     is_lopsided = lengths.max(initial=0) * len(codes) > 16 * lengths.sum() + 1_000_000
     return np.array(distinct, dtype=object if is_lopsided else str)[codes]

@@ -29,7 +29,7 @@ class Head:
             if any(stripped := list(map(str.strip, row))):
                 self.lines.append(line)
                 self.rows.append(stripped)
-            if len(self.rows) >= min(_HEAD_ROWS, 8 + 50_000 // max(1, len(row))):
+            if len(self.rows) >= min(_HEAD_ROWS, 6 + 10_000 // max(1, len(row))):
                 break
         if not self.rows:
             raise ValueError(f"{request.path} has no rows of data.")

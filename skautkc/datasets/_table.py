@@ -18,7 +18,7 @@ from skautkc.datasets._labels import (
 )
 from skautkc.datasets._layout import Head, find_blank_samples, find_margins
 from skautkc.datasets._request import Columns, Contents, Request, fold, shorten
-from skautkc.datasets._values import Body, Notation, Reading
+from skautkc.datasets._values import Body, Notation, Reading, as_slice
 
 _LAYOUT_ADVICE = (
     " If the separator was mistaken, pass delimiter=: delimiter=' ' for single spaces, or r'\\s+' "
@@ -43,7 +43,9 @@ def read_table(cells: Cells, request: Request) -> Contents:
     readings = {}
     for position in sorted(set(body.texts).intersection(features) - as_written):
         text = body.texts[position]
-        readings[position] = notation.read(text.cells, np.unique(text.codes[~is_unlabelled]))
+        readings[position] = notation.read(
+            text.cells, np.flatnonzero(np.bincount(text.codes[~is_unlabelled]))
+        )
         body.numbers[:, position] = readings[position].numbers[text.codes]
 
     keep, margins = body.n_filled > 0, find_margins(head, body, is_unlabelled)
@@ -163,11 +165,9 @@ def _settle(position: int, reading: Reading, body: Body, request: Request) -> ty
 
 
 def _take(body: Body, positions: list[int]) -> np.ndarray:
-    """Some columns' numbers. Most of a table, side by side, is not worth a copy."""
-    start, n_columns = min(positions, default=0), len(positions)
-    if 2 * n_columns > body.columns.width and positions == list(range(start, start + n_columns)):
-        return body.numbers[:, start : start + n_columns]
-    return body.numbers.take(np.array(positions, int), axis=1)
+    """Some columns' numbers. A few are copied, so that the others' memory is freed."""
+    is_most = 2 * len(positions) > body.columns.width
+    return body.numbers[:, as_slice(positions) if is_most else positions]
 
 
 def _frame(

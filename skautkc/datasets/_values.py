@@ -24,7 +24,8 @@ _ERRORS = "#N/A #DIV/0! #VALUE! #REF! #NUM! #NAME? #NULL!"
 _CASES = str, str.lower, str.upper, str.capitalize
 GAP_WORDS = {case(word) for word in f" {_GAPS} {_ERRORS}".split(" ") for case in _CASES}
 FLAGS = {"true": 1.0, "false": 0.0}
-BATCH_CELLS, LARGE_FILE = 200_000, 200_000
+BATCH_CELLS = 50_000
+LONG_COLUMN = 5000  # bytes of the file; below that, Arrow's cost for each column is not repaid
 _MAX_STRAYS = 8
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d+)?$"
 # A mark that three digits follow may part thousands, unless a zero or four digits precede it.
@@ -119,12 +120,24 @@ class Notation:
 
     def read(self, cells: list[str], deciding: np.ndarray) -> Reading:
         """Distinct cells, in the format of those at `deciding`, of which a few may be words."""
+        first = [cells[index] for index in deciding[:200]]
+        is_text = len(first) == 200 and not find_number_format(first, max_strays=100, decimal=".")
+        if is_text and self.request.as_frame:  # which spares reading every text
+            return Reading(np.full(len(cells), np.nan), np.zeros(len(cells), bool), object, "")
         cells = ["" if cell in self.gaps else cell for cell in map(str.strip, cells)]
         filled, doubt = list(filter(None, (cells[index] for index in deciding))), ""
         try:
             found = self._find_format(filled, self._likely_mark(filled))
         except ValueError as error:  # which matters only if the column turns out to be numbers
             found, doubt = self._find_format(filled, "."), str(error)
+        if (
+            found is None
+            and not self.request.as_frame
+            and not FLAGS.keys() & map(str.lower, filled)
+        ):
+            found = NumberFormat(
+                self.plain_mark
+            )  # so that the error names a cell that is no number
         if found is None or (found.unit == CLOCK and self.request.as_frame):
             values = [FLAGS.get(cell.lower()) if cell else np.nan for cell in cells]
             dtype: type = bool if filled else object
@@ -153,6 +166,12 @@ class Notation:
         codes, given = self.request.as_frame, self.request.decimal
         found = find_number_format(cells, max_strays=_MAX_STRAYS, decimal=mark, codes=codes)
         return found._replace(decimal=given) if found and given else found
+
+
+def as_slice(positions: list[int]) -> slice | list[int]:
+    """A slice if the positions are adjacent, which NumPy needs no copy for."""
+    span = range(positions[0], positions[-1] + 1) if positions else range(0)
+    return slice(span.start, span.stop) if positions == list(span) else positions
 
 
 def _by_column(rows: Sequence[list[str]]) -> pa.Array:
@@ -185,15 +204,23 @@ class Body:
         """`sample` is the first of those rows, and the columns `as_written` are kept as text."""
         self.columns, self.notation, self.repeats = columns, notation, list[int]()
         self._is_text = np.isin(np.arange(columns.width), list(as_written))
-        is_large = columns.path.stat().st_size > LARGE_FILE
-        if cells.suits_arrow and is_large and set(map(len, sample)) == {columns.width}:
+        size = columns.path.stat().st_size
+        is_long = size > LONG_COLUMN * columns.width
+        is_regular = set(map(len, sample)) == {columns.width}
+        if cells.suits_arrow and is_long and is_regular and columns.width > 1:
             seen = notation.convert(_by_column(sample), columns.width)[1]
             is_numeric = seen.is_plain & seen.number & ~self._is_text
             # Other numbers may be codes, as a leading zero far down would show.
             is_measured = is_numeric & (seen.fine | seen.cents)
-            if 2 * is_numeric.sum() >= columns.width > 1:
+            if not notation.request.as_frame and cells.delimiter == ",":
+                is_measured = is_numeric  # an array keeps no codes
+            if 2 * is_numeric.sum() >= columns.width:
                 with suppress(pa.ArrowInvalid):
-                    self._gather(self._regular_batches(cells, first_line, is_measured), is_measured)
+                    batches = self._regular_batches(cells, first_line, is_measured)
+                    row_length = np.mean([len(",".join(row)) for row in sample])
+                    self._gather(
+                        batches, is_measured, int(size / max(row_length, 4 * columns.width))
+                    )
                     self.has_fraction[is_measured] = seen.fraction[is_measured]
                     return
         self._gather(self._batches(cells, first_line), np.zeros(columns.width, bool))
@@ -215,8 +242,8 @@ class Body:
             floats = np.empty((len(table), 0))
             if is_measured.any():
                 batches = table.select(np.flatnonzero(is_measured).tolist()).to_batches()
-                floats = np.vstack(
-                    [batch.to_tensor(null_to_nan=True, row_major=False) for batch in batches]
+                floats = np.concatenate(
+                    [batch.to_tensor(null_to_nan=True, row_major=True) for batch in batches]
                 )
             others = table.select(np.flatnonzero(~is_measured).tolist()).columns
             strings = pa.chunked_array(
@@ -251,18 +278,24 @@ class Body:
             lines, counts, rows = zip(*batch, strict=True)
             yield np.array(lines), np.array(counts), np.empty((len(rows), 0)), _by_column(rows)
 
-    def _gather(self, batches: Iterator[_Batch], is_measured: np.ndarray) -> None:
+    def _gather(
+        self, batches: Iterator[_Batch], is_measured: np.ndarray, expected_rows: int = 0
+    ) -> None:
         width, others = self.columns.width, np.flatnonzero(~is_measured)
-        self.numbers, kept, facts = np.empty((0, width)), [], []
+        measured = as_slice(np.flatnonzero(is_measured).tolist())
+        self.numbers, n_rows, kept, facts = np.empty((expected_rows, width)), 0, [], []
         seen = np.zeros((len(Sighted._fields), width), bool)
         for lines, n_cells, floats, strings in batches:
-            n_above, n_filled = len(self.numbers), np.count_nonzero(floats == floats, axis=1)
-            # Growing in place needs half the memory of joining the batches at the end.
-            self.numbers.resize((n_above + len(lines), width), refcheck=False)
-            self.numbers[n_above:, is_measured] = floats
+            rows = slice(n_rows, n_rows := n_rows + len(lines))
+            if n_rows > len(
+                self.numbers
+            ):  # in place, since joining batches would double the memory
+                self.numbers.resize((n_rows, width), refcheck=False)
+            self.numbers[rows, measured] = floats
+            n_filled = np.count_nonzero(floats == floats, axis=1)
             if len(others):
                 numbers, sighted = self.notation.convert(strings, len(others))
-                self.numbers[n_above:, others] = numbers.T
+                self.numbers[rows, others] = numbers.T
                 seen[:, others] |= sighted
                 lengths = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(strings)))
                 n_filled += np.count_nonzero(lengths.reshape(len(others), -1), axis=0)
@@ -271,6 +304,7 @@ class Body:
             n_filled += n_cells > width
             kept.append((strings.cast(pa.large_string()), len(lines)))
             facts.append((lines, n_cells, n_filled))
+        self.numbers.resize((n_rows, width), refcheck=False)
         self.lines, self.n_cells, self.n_filled = map(np.concatenate, zip(*facts, strict=True))
         self.has_fraction, self.texts = Sighted(*seen).fraction, dict[int, Text]()
         for index in np.flatnonzero((self._is_text | ~Sighted(*seen).is_plain)[others]):

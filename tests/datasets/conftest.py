@@ -84,4 +84,4 @@ def tiny_blocks(monkeypatch):
     """A small text file is read in many parts, and by Arrow if it can be, as a large one is."""
     monkeypatch.setattr(_cells, "BLOCK_BYTES", 12)
     monkeypatch.setattr(_values, "BATCH_CELLS", 4)
-    monkeypatch.setattr(_values, "LARGE_FILE", 0)
+    monkeypatch.setattr(_values, "LONG_COLUMN", 0)

@@ -155,3 +155,9 @@ def test_real_tables_load_as_with_pandas(real_data, name):
     X, y = load_features(file, target="label", as_frame=True, return_X_y=True)
     assert y.tolist() == expected.pop("label").tolist()
     assert_frame_equal(X, expected)
+
+
+def test_an_array_blames_the_first_cell_that_is_no_number(write):
+    file = write("a\n1.5\n" + "".join(f"word {letter}\n" for letter in "abcdefghijkl"))
+    with pytest.raises(ValueError, match="line 3: 'word a'"):
+        load_features(file, header=True)
