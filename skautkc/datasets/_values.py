@@ -24,7 +24,7 @@ _ERRORS = "#N/A #DIV/0! #VALUE! #REF! #NUM! #NAME? #NULL!"
 _CASES = str, str.lower, str.upper, str.capitalize
 GAP_WORDS = {case(word) for word in f" {_GAPS} {_ERRORS}".split(" ") for case in _CASES}
 FLAGS = {"true": 1.0, "false": 0.0}
-BATCH_CELLS = 50_000
+BATCH_CELLS = 30_000
 LONG_COLUMN = 5000  # bytes of the file; below that, Arrow's cost for each column is not repaid
 _MAX_STRAYS = 8
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d+)?$"
@@ -215,12 +215,10 @@ class Body:
             if not notation.request.as_frame and cells.delimiter == ",":
                 is_measured = is_numeric  # an array keeps no codes
             if 2 * is_numeric.sum() >= columns.width:
-                with suppress(pa.ArrowInvalid):
+                row_length = max(len(",".join(row)) for row in sample)
+                with suppress(pa.ArrowInvalid):  # then the file is read row by row
                     batches = self._regular_batches(cells, first_line, is_measured)
-                    row_length = np.mean([len(",".join(row)) for row in sample])
-                    self._gather(
-                        batches, is_measured, int(size / max(row_length, 4 * columns.width))
-                    )
+                    self._gather(batches, is_measured, expected_rows=size // row_length * 5 // 4)
                     self.has_fraction[is_measured] = seen.fraction[is_measured]
                     return
         self._gather(self._batches(cells, first_line), np.zeros(columns.width, bool))
@@ -249,11 +247,9 @@ class Body:
             strings = pa.chunked_array(
                 [chunk for column in others for chunk in column.chunks], pa.string()
             )
-            if (
-                names
-                and not is_measured[0]
-                and pc.any(pc.ends_with(others[0], names[0] or "\n")).as_py()
-            ):
+            # A measured column would have refused a name itself.
+            last_name = names[-1] if names and not is_measured.any() else ""
+            if last_name and pc.any(pc.equal(others[-1], last_name)).as_py():
                 raise pa.ArrowInvalid("the header may be repeated")
             yield lines, np.full(len(table), table.num_columns), floats, strings.combine_chunks()
 
@@ -287,9 +283,8 @@ class Body:
         seen = np.zeros((len(Sighted._fields), width), bool)
         for lines, n_cells, floats, strings in batches:
             rows = slice(n_rows, n_rows := n_rows + len(lines))
-            if n_rows > len(
-                self.numbers
-            ):  # in place, since joining batches would double the memory
+            # Growing in place needs half the memory of joining the batches at the end.
+            if n_rows > len(self.numbers):
                 self.numbers.resize((n_rows, width), refcheck=False)
             self.numbers[rows, measured] = floats
             n_filled = np.count_nonzero(floats == floats, axis=1)
@@ -301,7 +296,7 @@ class Body:
                 n_filled += np.count_nonzero(lengths.reshape(len(others), -1), axis=0)
             if is_measured.any() and not n_filled.all():
                 raise pa.ArrowInvalid("a row may be blank, or only marked as missing")
-            n_filled += n_cells > width
+            n_filled += n_cells > width  # a cell beyond the table's width
             kept.append((strings.cast(pa.large_string()), len(lines)))
             facts.append((lines, n_cells, n_filled))
         self.numbers.resize((n_rows, width), refcheck=False)

@@ -557,6 +557,9 @@ LARGE = {
     "a code": lambda text: text + "1.5,2.5,007,oak\n",
     "a word": lambda text: text + "1.5,heavy,3,oak\n",
     "header again": lambda text: text + text,
+    "header again, above whole numbers": lambda text: (
+        text.replace(".", "").replace("-", "").replace(",0", ",") * 2
+    ),
     "short row": lambda text: text + "1.5,2.5\n-1.5,0.25,3,oak\n",
     "footer": lambda text: text + "The end\n",
 }
