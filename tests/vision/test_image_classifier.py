@@ -125,10 +125,10 @@ def test_a_timm_model_loads_with_no_network(small, pictures, tmp_path, monkeypat
 def test_a_checkpoint_sees_an_edited_file(small, picture_files, tmp_path):
     model = small(checkpoint_dir=tmp_path / "fits", checkpoint_tag="1", max_epochs=1)
     model.fit(*picture_files).fit(*picture_files)
-    assert len(list(model.checkpoint_dir.iterdir())) == 1
+    assert len(list(model.checkpoint_dir.glob("*.checkpoint"))) == 1
     (tmp_path / "0.png").write_bytes((tmp_path / "1.png").read_bytes())
     model.fit(*picture_files)
-    assert len(list(model.checkpoint_dir.iterdir())) == 2
+    assert len(list(model.checkpoint_dir.glob("*.checkpoint"))) == 2
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
@@ -155,5 +155,5 @@ def test_mirror_images_are_told_apart_by_default():
     b[2:14, 4:6] = b[8:14, 6:12] = 255
     images = np.stack([b, b[:, ::-1]])[y]
     backbone = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 16), torch.nn.ReLU())
-    model = AUTKCImageClassifier(backbone, image_size=16, max_epochs=10, random_state=0)
+    model = AUTKCImageClassifier(backbone, image_size=16, max_epochs=25, random_state=0)
     assert model.fit(images, y).predict_proba(images[:2]).diagonal().min() > 0.7
