@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from skautkc.metrics import autkc_score, make_autkc_scorer, make_top_k_scorer, predict_top_k
     from skautkc.neural_network import AUTKCClassifier, AUTKCImageClassifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AUTKCClassifier",
