@@ -32,6 +32,7 @@ _Value = TypeVar("_Value")
 MAX_STRAY_WORDS = 3
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _DIGITS = re.compile(r"\d")
+_ISO_SEPARATOR = re.compile(r"^\s*(\d{4}-\d\d-\d\d).(?=\d)")  # any character may be one
 _DAY = np.timedelta64(1, "D")
 _A_MONDAY = np.datetime64("1970-01-05")
 
@@ -107,7 +108,7 @@ class DateReader:
         read = DateFormat(self.day_first).read
 
         def parse(string: str) -> dt.datetime | None:
-            date = read(string)
+            date = read(string) or read(_ISO_SEPARATOR.sub(r"\1T", string))
             return date and naive(date, self.is_local)
 
         strings = ["" if string.strip() == "NaT" else string for string in as_strings(cells)]

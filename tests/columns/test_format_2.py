@@ -38,3 +38,9 @@ def test_an_old_encoder_keeps_its_own_reading_and_still_learns_new_words():
     assert not encoder.extended(check_rows(later))[0].unread_rows(later).any()
     state = encoder.to_state()
     assert upgrade_encoder(state) is state
+
+
+def test_an_old_encoder_reads_any_separator_before_the_time():
+    moments = pd.DataFrame({"at": ["2024-01-01_10:00", "2024-01-01_12:00"]})
+    table = fit_encoder_of_format_2(check_rows(moments), ColumnOptions(), None)[1]
+    assert table.numbers[:, -1].tolist() == [10, 12]
