@@ -113,6 +113,7 @@ def _upgrade_stream(params: State, attributes: State, old: State) -> State:
     if stream["optimizer"] is not None:
         automatic = {n: attributes[f"{n}_"] for n in ("weight_decay", "label_smoothing")}
         automatic["eps"] = attributes.get("optimizer_params_", {}).get("eps")
+        automatic["lazy"] = 0
         if stream.get("age") is None:
             params["lr"] = attributes["lr_"]
         elif "n_features" in old:

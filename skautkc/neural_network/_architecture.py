@@ -24,6 +24,8 @@ Clip: TypeAlias = Literal["soft", "hard", "none"]
 
 # From here on, columns are like an embedding's: none matters much alone, and none needs depth.
 MANY_NUMBERS = 128
+# Up to here, moving every column's weights costs no more than finding those that a batch uses.
+MANY_COLUMNS = 1024
 HARD_CLIP = 8.0
 WAVE_HEIGHT = 0.6
 
@@ -87,6 +89,8 @@ class Architecture:
     """The scale of an ordinary sparse column."""
     entries_per_row: float = 0.0
     """Of the sparse columns."""
+    reads_terms: bool = False
+    """Whether they are like TF-IDF: many, and with rows of about length 1, which stay unscaled."""
     gap_columns: np.ndarray = field(default_factory=_no_columns)
     """Those among the dense columns that had gaps, and so get an indicator."""
     wave_columns: np.ndarray = field(default_factory=_no_columns)
@@ -111,6 +115,12 @@ class Architecture:
     @property
     def has_sparse_part(self) -> bool:
         return self.is_mixed or len(self.sparse_columns) > 0
+
+    @property
+    def is_like_text(self) -> bool:
+        return self.reads_terms or (
+            self.entries_per_row > 10 and len(self.sparse_columns) > MANY_COLUMNS
+        )
 
     @property
     def dense_width(self) -> int:

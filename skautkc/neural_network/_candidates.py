@@ -168,8 +168,8 @@ class Group:
         rows, _ = self.rows.opened(self.architecture, runs[0], None, reused=True)
         module = self.model._starting_module(self.architecture, runs[0], rows)
         n_stacked, n_kept = estimate_capacity(self.architecture, module, runs[0])
-        # An instance may take a mean over its rows, and noise would be drawn in another order.
-        if not all(isinstance(c.loss, str) and c.loss != "noised_top_k_hinge" for c in classifiers):
+        # Lazy steps are for layers too large to gain from stacking.
+        if any(run.has_lazy_steps or not run.is_plain_loss for run in runs):
             n_stacked = 1
         stack = _Stack(module, self.architecture, n_stacked)
         trunks = group_by(range(len(runs)), lambda at: trunk_of(runs[at]))

@@ -32,7 +32,8 @@ _MIN_STANDARD_ERRORS = 3.0
 _MAX_WAVES = 256
 
 
-def with_chosen_columns(architecture: Architecture, training: "Rows") -> Architecture:
+def with_chosen_columns(architecture: Architecture, training: "Rows", expects_text: bool) -> Architecture:
+    """`expects_text`: these rows begin a stream, whose vocabulary will grow."""
     X, rows, standardize = training.inputs, training.positions, architecture.standardize
     is_ours = architecture.module is None  # so it can take more or fewer columns than X has
     dense_columns, sparse_columns, census = _split_columns(X, rows, standardize, is_ours)
@@ -46,7 +47,7 @@ def with_chosen_columns(architecture: Architecture, training: "Rows") -> Archite
             sparse_scale = census.scales(unit)[sparse_columns]
         elif standardize == "shrink":
             sparse_scale = census.peaks[sparse_columns].clip(min=1.0)
-    return replace(
+    architecture = replace(
         architecture,
         is_mixed=isinstance(X, MixedMatrix),
         dense_columns=dense_columns,
@@ -59,6 +60,13 @@ def with_chosen_columns(architecture: Architecture, training: "Rows") -> Archite
         entries_per_row=entries,
         gap_columns=_columns_with_gaps(numbers, rows) if is_ours else _NO_COLUMNS,
     )
+    if census is None or not (is_ours and standardize in ("robust", False)):
+        return architecture
+    squared_length = (census.count * census.typical**2)[sparse_columns].sum() / len(rows)
+    if expects_text or (architecture.is_like_text and 1 / 8 < squared_length < 8):
+        unscaled = np.ones(len(sparse_columns), np.float32)
+        return replace(architecture, reads_terms=True, sparse_scale=unscaled, sparse_unit=1.0)
+    return architecture
 
 
 def with_waves(architecture: Architecture, training: "Rows") -> Architecture:
@@ -109,7 +117,7 @@ def with_new_columns(
         return architecture
     if isinstance(X, MixedMatrix):
         sparse_scale = np.ones(X.sparse.shape[1], np.float32)
-        if architecture.standardize == "robust":
+        if architecture.standardize == "robust" and not architecture.reads_terms:
             sparse_scale[:] = _Census.take(X.sparse, rows).scales(architecture.sparse_unit)
         sparse_scale[places] = architecture.sparse_scale
         every = np.arange(len(sparse_scale))

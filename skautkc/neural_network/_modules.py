@@ -356,9 +356,12 @@ class SparseInputLinear(nn.Module):
         if n_dense:
             self.dense_weight = nn.Parameter(torch.zeros(n_dense, n_outputs))
 
-    def forward(self, inputs: Batch) -> Tensor:
+    def forward(self, inputs: Batch, sums: Tensor | None = None) -> Tensor:
+        """`sums` is the sparse columns' part of the output, if the caller has it."""
         dense, terms = inputs if isinstance(inputs, MixedRows) else (None, inputs)
-        if isinstance(terms, SparseRows):
+        if sums is not None:
+            outputs = sums + self.bias
+        elif isinstance(terms, SparseRows):
             columns, offsets, values = terms
             options = {"mode": "sum", "per_sample_weights": values}
             outputs = F.embedding_bag(columns, self.weight, offsets, **options) + self.bias  # type: ignore[arg-type]

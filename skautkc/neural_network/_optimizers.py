@@ -32,6 +32,12 @@ def optimizer_class(optimizer: str | type[Optimizer]) -> type[Optimizer]:
     return optimizer if isinstance(optimizer, type) else _OPTIMIZERS[str(name)][0]
 
 
+def can_be_lazy(optimizer: str | type[Optimizer], options: Options) -> bool:
+    """Whether `_lazy_steps` knows this optimizer's step."""
+    is_unusual = any(options.get(name) for name in ("amsgrad", "dampening", "maximize"))
+    return isinstance(optimizer, str) and not is_unusual and options.get("momentum", 0) < 1
+
+
 def own_defaults(optimizer: type[Optimizer], needs_lr: bool) -> tuple[float, float]:
     """The learning rate and the weight decay that a torch class has by default."""
     accepted = inspect.signature(optimizer).parameters

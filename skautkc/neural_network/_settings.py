@@ -17,9 +17,10 @@ from skautkc._validation import check_choice, check_count, check_flag, check_num
 from skautkc._vision.augmentation import Augment, make_augment
 from skautkc._warn import warn_user
 from skautkc.losses import LOSS_NAMES, CrossEntropyLoss, MixedLoss, NoisedTopKHingeLoss, make_loss
-from skautkc.neural_network._architecture import Architecture
+from skautkc.neural_network._architecture import MANY_COLUMNS, Architecture
 from skautkc.neural_network._optimizers import (
     Schedule,
+    can_be_lazy,
     make_schedule,
     optimizer_class,
     optimizer_factory,
@@ -65,10 +66,17 @@ class Settings:
     """The one that a trial has found."""
 
     n_classes: int
+    lazy: float | None
+    """1 if the run began with the steps of `_lazy_steps`, which the next three then ask for."""
+    has_lazy_columns: bool
+    n_sampled_classes: int
+    """How many classes a batch sees, or 0 for all."""
     ancestry: sparse.csr_array | None
     """With a codebook: ones of shape (n_classes, n_codes) at each class's ancestors."""
     warmup_criterion: nn.Module
     criterion: nn.Module
+    is_plain_loss: bool
+    """One that is an instance, or draws noise, cannot be stacked or given a sample of classes."""
     make_optimizer: partial[torch.optim.Optimizer]
     schedule: Schedule | None
     augment: Augment | None
@@ -95,13 +103,17 @@ class Settings:
     pauses_after: int | None = None
     """End after this epoch, for other runs to go on from."""
 
+    @property
+    def has_lazy_steps(self) -> bool:
+        return self.has_lazy_columns or self.n_sampled_classes > 0 or self.ancestry is not None
+
     def criterion_in(self, epoch: int) -> nn.Module:
         """Epochs count from 0."""
         return self.warmup_criterion if epoch < self.cross_entropy_epochs else self.criterion
 
     def values(self) -> Values:
         """From these, a later release makes the same settings."""
-        values = {name: getattr(self, name) for name in (*AUTOMATIC, "eps", "temperature")}
+        values = {name: getattr(self, name) for name in (*AUTOMATIC, "eps", "temperature", "lazy")}
         return {name: value for name, value in values.items() if value is not None}
 
     def attributes(self) -> dict[str, object]:
@@ -140,10 +152,11 @@ def resolve_settings(
     options = checked_options(model.optimizer_params, "optimizer")
     schedule_options = checked_options(model.lr_schedule_params, "lr_schedule")
     validation_k = architecture.n_classes if model.validation_k is None else model.validation_k
-    patience = model.n_iter_no_change
+    patience, batch_size = model.n_iter_no_change, check_count(chosen["batch_size"], "batch_size")
+    is_lazy = bool(chosen.get("lazy")) and can_be_lazy(model.optimizer, options)
     return Settings(
         max_epochs=max_epochs,
-        batch_size=check_count(chosen["batch_size"], "batch_size"),
+        batch_size=batch_size,
         lr=lr,
         weight_decay=weight_decay,
         label_smoothing=smoothing,
@@ -153,9 +166,13 @@ def resolve_settings(
         eps=chosen.get("eps"),
         temperature=chosen.get("temperature"),
         n_classes=architecture.n_classes,
-        ancestry=None if model.codebook is None else model.codebook._ancestry(model.classes_),
+        lazy=chosen.get("lazy"),
+        has_lazy_columns=is_lazy and len(architecture.sparse_columns) > MANY_COLUMNS,
+        n_sampled_classes=_count_sampled(architecture, batch_size) if is_lazy else 0,
+        ancestry=_ancestry(model, architecture) if is_lazy else None,
         warmup_criterion=CrossEntropyLoss(label_smoothing=smoothing, reduction="none"),
         criterion=_make_criterion(model, k, smoothing, mixed_in, model.classes_),
+        is_plain_loss=isinstance(model.loss, str) and model.loss != "noised_top_k_hinge",
         make_optimizer=optimizer_factory(
             model.optimizer, options, lr, weight_decay, chosen.get("eps")
         ),
@@ -190,6 +207,19 @@ def _adjusted(model: "NeuralClassifier", suggested: Values) -> Values:
         needed = min(2 * check_count(model.n_iter_no_change, "n_iter_no_change") + 2, 100)
         values |= {"max_epochs": max(values["max_epochs"], needed), "cross_entropy_epochs": 0.1}
     return values
+
+
+def _count_sampled(architecture: Architecture, batch_size: int) -> int:
+    n_sampled = max(min(architecture.n_classes // 3, 2048), 1024, 4 * batch_size)
+    is_worth_it = architecture.hidden_layer_sizes and 2 * n_sampled <= architecture.n_classes
+    return n_sampled if is_worth_it else 0
+
+
+def _ancestry(model: "NeuralClassifier", architecture: Architecture) -> sparse.csr_array | None:
+    if model.codebook is None or not architecture.hidden_layer_sizes:
+        return None
+    ancestry = model.codebook._ancestry(model.classes_)
+    return ancestry[:, np.unique(ancestry.indices)] if ancestry.nnz else None
 
 
 def _count_warmup(warmup: float, max_epochs: int) -> int:

@@ -340,7 +340,8 @@ class AUTKCClassifier(NeuralClassifier):
             module=module,
             module_params=options,
         )
-        architecture = with_chosen_columns(architecture, rows)
+        has_text = self._encoder is not None and bool(self._encoder.text_columns)
+        architecture = with_chosen_columns(architecture, rows, has_text and bool(self._stream))
         if self.module is None:
             architecture = _defaults.suggest_network(n_planned, architecture, self._chosen_layers())
         architecture = _within_limit(self._with_users_layers(architecture))

@@ -46,6 +46,7 @@ from skautkc.neural_network._callbacks import (
     guard_small_convolutions,
     true_ranks,
 )
+from skautkc.neural_network._lazy_steps import LazySteps, forget_moments
 from skautkc.neural_network._modules import drawing_from
 from skautkc.neural_network._network import Network
 from skautkc.neural_network._settings import Settings
@@ -388,7 +389,13 @@ class Net(ClassifierMixin, NeuralNet):
         self.criterion_.train()
         losses, rates = [], []
         last: deque[tuple[Tensor, Tensor]] = deque(maxlen=watch.n_watched_batches(self.batch_size))
-        batches = train.batches(self.batch_size, self.device, shuffle)
+        batches, lazy = train.batches(self.batch_size, self.device, shuffle), None
+        if settings.has_lazy_steps:
+            lazy = LazySteps(
+                self.module_, self.optimizer_, settings, generator, self._in_warmup(), report
+            )
+        if settings.lazy:
+            forget_moments(self.optimizer_, lazy)
         try:
             for step, (inputs, codes, weights) in enumerate(batches):
                 if settings.schedule is not None:
@@ -401,10 +408,10 @@ class Net(ClassifierMixin, NeuralNet):
                     self.notify("on_batch_begin", batch=(inputs, codes), training=True)
                 # An odd last batch is not worth compiling for.
                 network = forward if sizes[step] == sizes[0] else self.module_
-                loss, scores = self._step(network, inputs, codes, weights, report)
+                loss, scores, columns = self._step(network, lazy, inputs, codes, weights, report)
                 rates.append(groups[0]["lr"])
                 losses.append(loss)
-                last.append((scores, codes))
+                last.append((scores, columns))
                 after_step()
                 if report:
                     self._report_batch("train", (inputs, codes), loss, scores)
@@ -412,6 +419,9 @@ class Net(ClassifierMixin, NeuralNet):
             if losses:
                 self._record_training(losses, sizes[: len(losses)], rates, report)
             raise
+        finally:
+            if lazy is not None:
+                lazy.end_epoch()
         if not settings.may_diverge:
             watch.note_epoch(last)
         self._record_training(losses, sizes, rates, report)
@@ -434,11 +444,13 @@ class Net(ClassifierMixin, NeuralNet):
     def _step(
         self,
         forward: Callable[[Batch], Tensor],
+        lazy: LazySteps | None,
         inputs: Batch,
         codes: Tensor,
         weights: Tensor | None,
         report: bool,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, the scores, and the column of each row's class in them."""
         optimizer, scaler = self.optimizer_, self.scaler_
         evaluations = []
 
@@ -447,8 +459,8 @@ class Net(ClassifierMixin, NeuralNet):
                 for parameter in group["params"]:
                     parameter.grad = None
             with autocast(self.device, self.settings.precision):
-                scores = forward(inputs)
-            loss = self.get_loss(scores, codes, inputs, training=True, weights=weights)
+                scores, columns = lazy.forward(inputs, codes) if lazy else (forward(inputs), codes)
+            loss = self.get_loss(scores, columns, inputs, training=True, weights=weights)
             scaler.scale(loss.sum() if loss.ndim else loss).backward()
             if report:
                 scaler.unscale_(optimizer)
@@ -458,15 +470,20 @@ class Net(ClassifierMixin, NeuralNet):
                     batch=(inputs, codes),
                     training=True,
                 )
-            evaluations.append((loss.detach(), scores.detach().float()))
+                if lazy:
+                    lazy.take_gradient()
+            evaluations.append((loss.detach(), scores.detach().float(), columns))
             return loss
 
+        scale = None
         if scaler.is_enabled():
-            evaluate()
+            scale = scaler.scale(torch.ones_like(evaluate()))
             scaler.step(optimizer)
             scaler.update()
         else:
             optimizer.step(evaluate)  # type: ignore[arg-type]
+        if lazy:
+            lazy.step(scale)
         return evaluations[0]
 
     @torch.no_grad()
