@@ -15,7 +15,13 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
-from skautkc import AUTKCClassifier, AUTKCImageClassifier, BackboneFeatures, make_autkc_scorer
+from skautkc import (
+    AUTKCClassifier,
+    AUTKCImageClassifier,
+    BackboneFeatures,
+    Codebook,
+    make_autkc_scorer,
+)
 from skautkc._devices import resolve_precision
 from skautkc.losses import LOSS_NAMES
 from skautkc.model_selection import BatchedGridSearchCV, gpu_workers
@@ -23,6 +29,7 @@ from skautkc.neural_network._batches import ResidentSource
 from skautkc.neural_network._trainer import Net
 from skautkc.persistence import load_model, save_model
 from tests.networks import tiny_backbone
+from tests.terms import term_rows
 from tests.tickets import tickets
 
 pytestmark = pytest.mark.gpu
@@ -134,6 +141,20 @@ def test_a_step_never_waits_for_the_gpu_and_an_epoch_once(blobs, monkeypatch, co
         monkeypatch.setattr(Net, "_step", lambda *args: counts.append(count()) or step(*args))
         small(max_epochs=3, batch_size=60, **params).fit(container(blobs[0]), blobs[1])
     assert np.diff(counts).tolist() == [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_lazy_step_with_a_tree_and_sampled_classes_never_waits(monkeypatch, precision):
+    codes = [f"{at:04}" for at in range(2100)]
+    book = Codebook([*codes, *{code[:2] for code in codes}], parents="prefix")
+    X, y = term_rows(n_rows=120, n_classes=4)
+    counts, step, y = [], Net._step, np.array(codes)[500 * y]
+    with waits() as count:
+        monkeypatch.setattr(Net, "_step", lambda *args: counts.append(count()) or step(*args))
+        model = small(max_epochs=3, batch_size=30, lr=0.1, precision=precision, codebook=book)
+        model.fit(X, y)
+    assert np.diff(counts).tolist() == [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0]
+    assert model.score(X, y) > 0.8
 
 
 def test_an_image_step_never_waits_for_the_gpu():

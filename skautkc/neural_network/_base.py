@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -137,7 +136,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """Hold rows out, encode them, settle each "auto", and train."""
         from skautkc._vision.augmentation import make_augment
         from skautkc.neural_network._settings import resolve_settings, warn_if_all_warmup
-        from skautkc.neural_network._trial import needs_trial, run_trial, with_findings
+        from skautkc.neural_network._trial import needs_trial, run_trials, with_findings
 
         began, begun = time.monotonic(), checkpoint.choices if checkpoint else None
         self._stream, held_out = None, self._held_out(rows, valid, seed, begun)
@@ -147,7 +146,11 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             architecture = self._choose_architecture(rows, rows.n_distinct, seed)
             suggested = self._suggest(architecture, len(rows))
             if needs_trial(self, architecture, rows, seed):
-                trial = partial(run_trial, self, architecture, rows, suggested, seed, began)
+                run = replace(resolve_settings(self, architecture, suggested, seed), began=began)
+
+                def trial() -> "Values":
+                    return run_trials(self, architecture, rows, [run])[0]
+
                 findings = checkpoint.shared_trial(trial) if checkpoint else trial()
                 architecture, suggested = with_findings(self, architecture, suggested, findings)
             settings = resolve_settings(self, architecture, suggested, seed)
@@ -166,19 +169,23 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         warn_if_all_warmup(settings)
         self._train(architecture, replace(settings, began=began), rows, valid, checkpoint)
         self._show(settings)
-        self._calibrate(settings, valid)
+        self._calibrate(settings, rows, valid)
 
-    def _calibrate(self, settings: "Settings", valid: "Rows | None") -> None:
+    def _calibrate(self, settings: "Settings", rows: "Rows", valid: "Rows | None") -> None:
         """Without a trial or rows for early stopping, the temperature stays as it was, or is 1."""
+        from skautkc.neural_network._trial import add_class_offsets
+
+        if settings.new_class_offset is not None:
+            add_class_offsets(self._network.module(), settings, rows)
         self.temperature_ = settings.temperature or getattr(self, "temperature_", 1.0)
         if settings.temperature or not self.early_stopping or valid is None:
             return
-        rows, n_classes = valid.positions, len(self.classes_)
-        if len(rows) >= _FEWEST_TO_CALIBRATE:
+        positions, n_classes = valid.positions, len(self.classes_)
+        if len(positions) >= _FEWEST_TO_CALIBRATE:
             gaps, done = [], 0
-            for scores in self._raw_scores(valid.inputs[rows]):
+            for scores in self._raw_scores(valid.inputs[positions]):
                 gaps.append(score_gaps(scores, valid.y[done : (done := done + len(scores))]))
-            weights = None if valid.weights is None else valid.weights[rows]
+            weights = None if valid.weights is None else valid.weights[positions]
             self.temperature_ = temperature_of_gaps(np.vstack(gaps), n_classes, weights)
 
     def partial_fit(

@@ -39,10 +39,10 @@ from skautkc.neural_network._stacking import (
 from skautkc.neural_network._table_classifier import AUTKCClassifier
 from skautkc.neural_network._trainer import RunState, train
 from skautkc.neural_network._trial import (
-    LengthWatch,
+    Curve,
+    TrialWatch,
     needs_trial,
-    split_for_trial,
-    trial_settings,
+    run_trials,
     with_findings,
 )
 
@@ -134,14 +134,18 @@ class Group:
     suggested: Values
     seed: int
 
-    def settings_of(self, classifier: AUTKCClassifier, findings: Values | None = None) -> Settings:
+    def settings_of(self, classifier: AUTKCClassifier) -> Settings:
         """It raises here, for this candidate alone, if one of the batched parameters is bad."""
-        model, suggested = self._draft(classifier), self.suggested
+        return self._settled(classifier, None)[1]
+
+    def _settled(
+        self, classifier: AUTKCClassifier, findings: Values | None
+    ) -> tuple[Architecture, Settings]:
+        model, architecture, suggested = self._draft(classifier), self.architecture, self.suggested
         if findings is not None:
-            suggested = with_findings(model, self.architecture, suggested, findings)[1]
-        return replace(
-            resolve_settings(model, self.architecture, suggested, self.seed), verbose=False
-        )
+            architecture, suggested = with_findings(model, architecture, suggested, findings)
+        settings = resolve_settings(model, architecture, suggested, self.seed)
+        return architecture, replace(settings, verbose=False)
 
     def fit(
         self, classifiers: Sequence[AUTKCClassifier], test_folds: Iterable[object]
@@ -166,27 +170,45 @@ class Group:
     ) -> Iterator[tuple[int, AUTKCClassifier | ValueError]]:
         runs = [self.settings_of(classifier) for classifier in classifiers]
         rows, _ = self.rows.opened(self.architecture, runs[0], None, reused=True)
-        module = self.model._starting_module(self.architecture, runs[0], rows)
-        n_stacked, n_kept = estimate_capacity(self.architecture, module, runs[0])
+        shapes = [self.architecture] * len(runs)
+        trunks = group_by(range(len(runs)), lambda at: trunk_of(runs[at]))
+        if needs_trial(self.model, self.architecture, rows, self.seed):
+            leaders = [runs[trunk[0]] for trunk in trunks]
+            found = run_trials(self.model, self.architecture, rows, leaders, self._train_trials)
+            for trunk, findings in zip(trunks, found, strict=True):
+                for at in trunk:
+                    shapes[at], runs[at] = self._settled(classifiers[at], findings)
+        in_order = [at for trunk in trunks for at in trunk]
+        for alike in group_by(in_order, lambda at: shapes[at].hidden_layer_sizes):
+            stack = self._stack(shapes[alike[0]], [runs[at] for at in alike], rows)
+            for wave in _cut(alike, stack.n_kept):
+                ends = stack.train_in_stages([runs[at] for at in wave], rows)
+                for at in wave:
+                    yield at, self._fitted(classifiers[at], stack, runs[at], ends.pop(0))
+
+    def _stack(self, architecture: Architecture, runs: Sequence[Settings], rows: Rows) -> "_Stack":
+        module = self.model._starting_module(architecture, runs[0], rows)
+        n_stacked, n_kept = estimate_capacity(architecture, module, runs[0])
         # Lazy steps are for layers too large to gain from stacking.
         if any(run.has_lazy_steps or not run.is_plain_loss for run in runs):
             n_stacked = 1
-        stack = _Stack(module, self.architecture, n_stacked)
-        trunks = group_by(range(len(runs)), lambda at: trunk_of(runs[at]))
-        if needs_trial(self.model, self.architecture, rows, self.seed):
-            found = stack.run_trials(runs, rows, self.seed)
-            pairs = zip(classifiers, runs, strict=True)
-            runs = [self.settings_of(one, found[trunk_of(run)]) for one, run in pairs]
-        for wave in _cut([at for trunk in trunks for at in trunk], max(1, n_kept)):
-            ends = stack.train_in_stages([runs[at] for at in wave], rows)
-            for at in wave:
-                yield at, self._fitted(classifiers[at], module, runs[at], ends.pop(0))
+        return _Stack(module, architecture, n_stacked, max(1, n_kept))
+
+    def _train_trials(
+        self, architecture: Architecture, trials: Sequence[Settings], kept: Rows, held_out: Rows
+    ) -> list[Curve]:
+        stack, curves = self._stack(architecture, trials, kept), []
+        for part in _cut(list(trials), stack.size):
+            watch, start = TrialWatch(held_out, len(part)), RunState(weights_of(stack.module))
+            stack.train(part, [start] * len(part), kept, part[0].max_epochs, [watch])
+            curves += watch.curves
+        return curves
 
     def _fitted(
-        self, classifier: AUTKCClassifier, module: nn.Module, settings: Settings, end: RunState
+        self, classifier: AUTKCClassifier, stack: "_Stack", settings: Settings, end: RunState
     ) -> AUTKCClassifier | ValueError:
         warn_if_all_warmup(settings)
-        module = copy.deepcopy(module)
+        module = copy.deepcopy(stack.module)
         module.load_state_dict(end.weights)
         try:
             for epoch, row in enumerate(end.history, 1):
@@ -195,9 +217,9 @@ class Group:
         except ValueError as error:
             return error
         model = self._draft(classifier)
-        model._adopt(Network(self.architecture, module.eval()), settings, end)
+        model._adopt(Network(stack.architecture, module.eval()), settings, end)
         model._show(settings)
-        model._calibrate(settings, None)
+        model._calibrate(settings, self.rows, None)
         return model
 
 
@@ -229,22 +251,7 @@ class _Stack:
     """As every candidate starts. It never trains."""
     architecture: Architecture
     size: int
-
-    def run_trials(
-        self, runs: Sequence[Settings], rows: Rows, seed: int
-    ) -> dict[tuple[float, float], Values]:
-        """The findings for each trunk."""
-        kept, held_out = split_for_trial(rows, seed)
-        findings: dict[tuple[float, float], Values] = {}
-        for stack in _cut([trunk[0] for trunk in group_by(runs, trunk_of)], self.size):
-            watch, trials = (
-                LengthWatch(held_out, len(stack)),
-                [trial_settings(r, rows) for r in stack],
-            )
-            starts = [RunState(weights_of(self.module))] * len(stack)
-            self._train(trials, starts, kept, trials[0].max_epochs, [watch])
-            findings |= zip(map(trunk_of, stack), watch.findings, strict=True)
-        return findings
+    n_kept: int
 
     def train_in_stages(self, runs: Sequence[Settings], rows: Rows) -> list[RunState]:
         states = [RunState(weights_of(self.module))] * len(runs)
@@ -257,7 +264,7 @@ class _Stack:
                 group_by(sorted(keys, key=keys.__getitem__), keys.__getitem__), self.size
             ):
                 leaders = [alike[0] for alike in stack]
-                ends = self._train(
+                ends = self.train(
                     [runs[at] for at in leaders], [states[at] for at in leaders], rows, last
                 )
                 for alike, end in zip(stack, ends, strict=True):
@@ -272,7 +279,7 @@ class _Stack:
         loss = (repr if self.size > 1 else fingerprint)(run.criterion_in(epoch))
         return loss, since, run.lr, run.weight_decay, run.max_epochs
 
-    def _train(
+    def train(
         self,
         runs: Sequence[Settings],
         starts: Sequence[RunState],

@@ -51,26 +51,32 @@ def suggest_network(
     )
 
 
+def with_one_wide_layer(architecture: Architecture) -> Architecture:
+    """What a small table's trial compares with the two layers that are suggested for it."""
+    return replace(architecture, hidden_layer_sizes=(1024,), dropout=0.1)
+
+
 def suggest_training(n_rows: int, architecture: Architecture, optimizer: str | None) -> "Values":
     is_linear, n_numbers = architecture.hidden_layer_sizes == (), len(architecture.dense_columns)
     has_many_numbers, is_text = n_numbers >= MANY_NUMBERS, architecture.reads_terms
     is_wide = has_many_numbers or architecture.is_like_text
     # With its usual eps, AdamW gives a rare column steps as long as a common one's.
     eps = 1e-4
+    # Weight decay acts at every step, so more rows need less of it.
+    share = min(1.0, _AMPLE_ROWS / n_rows)
     if optimizer == "sgd":
         lr, weight_decay = (0.1, 1e-4) if n_numbers else (0.5, 1e-5)
     elif is_linear and is_text and not has_many_numbers:
-        lr, weight_decay, eps = 0.5, 0.004, 1e-3
+        lr, weight_decay, eps = 0.5, 0.004 * share, 1e-3
     elif is_linear:
         lr = min(0.1, 1.6 / max(1.0, n_numbers + architecture.entries_per_row))
         weight_decay = 0.1 if has_many_numbers else 0.02 if is_wide else 1e-3
         eps = 2e-3 if architecture.is_like_text else eps  # it has no dropout to hold it back
     elif is_text:
-        lr, weight_decay, eps = 0.01 if has_many_numbers else 0.02, 0.2, 1e-5
+        lr, weight_decay, eps = 0.01 if has_many_numbers else 0.02, 0.28 * share, 1e-5
     elif is_wide:
         lr, weight_decay = 0.004, 0.2
     else:
-        # Weight decay acts at every step, so more rows need less of it.
         lr, weight_decay = 0.01, min(0.8, 0.05 * _AMPLE_ROWS / n_rows)
     batch_size = min(256, max(32, 2 ** math.ceil(math.log2(n_rows / 16))))
     n_steps = 1500 if is_text else 4000

@@ -32,7 +32,9 @@ _MIN_STANDARD_ERRORS = 3.0
 _MAX_WAVES = 256
 
 
-def with_chosen_columns(architecture: Architecture, training: "Rows", expects_text: bool) -> Architecture:
+def with_chosen_columns(
+    architecture: Architecture, training: "Rows", expects_text: bool
+) -> Architecture:
     """`expects_text`: these rows begin a stream, whose vocabulary will grow."""
     X, rows, standardize = training.inputs, training.positions, architecture.standardize
     is_ours = architecture.module is None  # so it can take more or fewer columns than X has

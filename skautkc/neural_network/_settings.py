@@ -32,7 +32,7 @@ from skautkc.neural_network._parameters import checked_options
 if TYPE_CHECKING:
     from skautkc.neural_network._base import NeuralClassifier
 
-# What "auto" means for each parameter in `AUTOMATIC`, and perhaps AdamW's "eps" and "temperature".
+# What "auto" means for each parameter in `AUTOMATIC`, and perhaps for those in `_OPTIONAL`.
 Values: TypeAlias = dict[str, float]
 
 AUTOMATIC = (
@@ -45,6 +45,7 @@ AUTOMATIC = (
     "cross_entropy_weight",
     "k",
 )
+_OPTIONAL = ("eps", "lazy", "temperature", "new_class_offset", "count_offset")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,9 @@ class Settings:
     eps: float | None
     """The automatic one of AdamW, if that is not torch's own."""
     temperature: float | None
-    """The one that a trial has found."""
+    new_class_offset: float | None
+    count_offset: float | None
+    """The last three are what a trial has found for the trained network's scores."""
 
     n_classes: int
     lazy: float | None
@@ -113,7 +116,7 @@ class Settings:
 
     def values(self) -> Values:
         """From these, a later release makes the same settings."""
-        values = {name: getattr(self, name) for name in (*AUTOMATIC, "eps", "temperature", "lazy")}
+        values = {name: getattr(self, name) for name in (*AUTOMATIC, *_OPTIONAL)}
         return {name: value for name, value in values.items() if value is not None}
 
     def attributes(self) -> dict[str, object]:
@@ -163,10 +166,8 @@ def resolve_settings(
         cross_entropy_epochs=0 if is_fitted and not is_stream else warmup,  # a warm start has none
         cross_entropy_weight=mixed_in,
         k=k,
-        eps=chosen.get("eps"),
-        temperature=chosen.get("temperature"),
+        **{name: chosen.get(name) for name in _OPTIONAL},
         n_classes=architecture.n_classes,
-        lazy=chosen.get("lazy"),
         has_lazy_columns=is_lazy and len(architecture.sparse_columns) > MANY_COLUMNS,
         n_sampled_classes=_count_sampled(architecture, batch_size) if is_lazy else 0,
         ancestry=_ancestry(model, architecture) if is_lazy else None,

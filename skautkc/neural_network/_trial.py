@@ -1,17 +1,19 @@
-"""Learns how long to train, from a trial run on most of the rows.
+"""Learns from held-out rows how long to train, which layers to have, and how far to trust scores.
 
-The trial uses cross-entropy alone, so its answer holds for every `loss` and `k`. It runs at a
+A trial uses cross-entropy alone, so its answer holds for every `loss` and `k`. It runs at a
 constant rate, which is the mean of a cosine's, and each epoch's weights are averaged with the last
 few, which does what a cosine's end would. One run thus shows how runs of every length would do.
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from scipy import optimize, special
 from skorch.callbacks import Callback
 from torch import Tensor
 
@@ -21,21 +23,28 @@ from skautkc._validation import is_auto
 from skautkc.neural_network._architecture import Architecture
 from skautkc.neural_network._batches import Rows
 from skautkc.neural_network._callbacks import StopTraining
-from skautkc.neural_network._settings import Settings, Values, resolve_settings
+from skautkc.neural_network._defaults import with_one_wide_layer
+from skautkc.neural_network._settings import Settings, Values
 from skautkc.neural_network._trainer import Net, train
 
 if TYPE_CHECKING:
     from skautkc.neural_network._base import NeuralClassifier
 
 _HELD_OUT_SHARE = 0.15
-_MIN_HELD_OUT, _MAX_HELD_OUT = 50, 5000
-_MAX_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 6000, 20, 100
-_MIN_GAIN, _AS_GOOD = 0.001, 0.004  # in log-loss
+_MIN_HELD_OUT, _ENOUGH_HELD_OUT, _MAX_HELD_OUT = 50, 300, 3000
+_MAX_FOLDS = 3
+_MIN_EPOCHS, _MAX_EPOCHS, _MAX_STEPS = 4, 100, 4000
+_PATIENT_STEPS = 100
+_GAIN_PER_STEP = 1e-5  # in log-loss: the longer a trial has run, the more it must still gain
+_CHANCE = 5.0  # a difference in the held-out rows' total log-loss that says little
 # A ranking goes on improving for a while after the log-loss has stopped.
-_LENGTH_PER_BEST_EPOCH = 1.3
-_SHORTEST = 4
+_LENGTH_PER_BEST_EPOCH = 1.5
 _MAX_AUTOMATIC_DECAY = 1.5
+_KEPT_SCORES = 64
 _COLDNESSES = np.logspace(-2, 1.5, 8, base=2, dtype=np.float32).tolist()
+
+# Trains these trials on the kept rows, and watches the held-out ones.
+TrainTrials: TypeAlias = Callable[[Architecture, Sequence[Settings], Rows, Rows], list["Curve"]]
 
 
 def needs_trial(
@@ -44,30 +53,37 @@ def needs_trial(
     """A warm start has seen every row, early stopping finds its own length, and images are slow."""
     is_open = is_auto(model.max_epochs) and not model.early_stopping
     is_new = not model.__sklearn_is_fitted__() and architecture.backbone is None
-    if not (is_open and is_new and _count_held_out(rows) >= _MIN_HELD_OUT):
-        return False
-    try:
-        return rows.units is None or len(split_for_trial(rows, seed)[1]) >= _MIN_HELD_OUT / 2
-    except ValueError:  # each group has a class that no other has
-        return False
+    return is_open and is_new and bool(_folds(model, rows, seed))
 
 
-def run_trial(
+def run_trials(
     model: "NeuralClassifier",
     architecture: Architecture,
     rows: Rows,
-    suggested: Values,
-    seed: int,
-    began: float,
-) -> Values:
-    """What the trial finds. It is the same for every loss, so fits can share it."""
-    settings = trial_settings(resolve_settings(model, architecture, suggested, seed), rows)
-    kept, held_out = split_for_trial(
-        rows.opened(architecture, settings, None, reused=True)[0], seed
-    )
-    module, watch = model._starting_module(architecture, settings, kept), LengthWatch(held_out, 1)
-    train(module, architecture, replace(settings, began=began), kept, callbacks=[watch])
-    return watch.findings[0]
+    runs: Sequence[Settings],
+    train_trials: TrainTrials | None = None,
+) -> list[Values]:
+    """The findings for each run. They are the same for every loss, so fits can share them."""
+
+    def train_alone(
+        shape: Architecture, trials: Sequence[Settings], kept: Rows, held_out: Rows
+    ) -> list[Curve]:
+        [trial], watch = trials, TrialWatch(held_out, 1)
+        train(model._starting_module(shape, trial, kept), shape, trial, kept, callbacks=[watch])
+        return watch.curves
+
+    if rows.source is None:
+        rows = rows.opened(architecture, runs[0], None, reused=True)[0]
+    folds, trials = _folds(model, rows, runs[0].seed), [_as_trial(run, rows) for run in runs]
+    shapes = [architecture]
+    if len(folds) > 1 and (wide := _other_shape(model, architecture)):
+        shapes.append(wide)
+    by_shape = [
+        zip(*[(train_trials or train_alone)(shape, trials, *fold) for fold in folds], strict=True)
+        for shape in shapes
+    ]
+    has_offsets = model.codebook is not None and architecture.is_ours
+    return [_findings(curves, folds, has_offsets) for curves in zip(*by_shape, strict=True)]
 
 
 def with_findings(
@@ -82,10 +98,35 @@ def with_findings(
         max_epochs = max(max_epochs, math.ceil(warmup / suggested["cross_entropy_epochs"]))
     decay = suggested["weight_decay"] * suggested["max_epochs"] / max_epochs
     decay = float(f"{min(decay, _MAX_AUTOMATIC_DECAY):.2g}")
-    return architecture, suggested | {"max_epochs": max_epochs, "weight_decay": decay}
+    if findings.get("shape"):
+        architecture = _other_shape(model, architecture) or architecture
+    return architecture, suggested | findings | {"max_epochs": max_epochs, "weight_decay": decay}
 
 
-def trial_settings(settings: Settings, rows: Rows) -> Settings:
+@torch.no_grad()
+def add_class_offsets(module: torch.nn.Module, settings: Settings, rows: Rows) -> None:
+    """Training gives a class with only a description too little, and a common one too much."""
+    offsets = _traits(rows, settings.n_classes) @ [settings.new_class_offset, settings.count_offset]
+    bias = module.get_parameter("head.bias")
+    bias += torch.from_numpy(offsets.astype(np.float32)).to(bias.device)
+
+
+def _traits(rows: Rows, n_classes: int) -> np.ndarray:
+    """For each class, whether it has no rows, and the log of how many."""
+    counts = np.bincount(rows.codes[rows.real_positions], minlength=n_classes)
+    return np.column_stack([counts == 0, np.log1p(counts)])
+
+
+def _other_shape(model: "NeuralClassifier", architecture: Architecture) -> Architecture | None:
+    params = model.get_params(deep=False)
+    is_deep = len(architecture.hidden_layer_sizes or ()) > 1
+    if not (is_deep and is_auto(params["hidden_layer_sizes"]) and architecture.dense_width):
+        return None
+    wide = with_one_wide_layer(architecture)
+    return wide if is_auto(params["dropout"]) else replace(wide, dropout=architecture.dropout)
+
+
+def _as_trial(settings: Settings, rows: Rows) -> Settings:
     steps_per_epoch = math.ceil(len(rows) / settings.batch_size)
     n_epochs = min(_MAX_EPOCHS, max(_MIN_EPOCHS, _MAX_STEPS // steps_per_epoch))
     return replace(
@@ -99,86 +140,116 @@ def trial_settings(settings: Settings, rows: Rows) -> Settings:
     )
 
 
-def split_for_trial(rows: Rows, seed: int) -> tuple[Rows, Rows]:
-    real = rows.real_positions
-    _, held_out = hold_out(real, rows.codes, _count_held_out(rows) / len(real), seed, rows.units)
-    kept = np.setdiff1d(rows.positions, held_out)
-    return replace(rows, positions=kept), replace(rows, positions=held_out)
-
-
 def _half_rate(epoch: int, done: float) -> float:
     return 0.5 if epoch else 0.005 + 0.495 * done
 
 
-def _count_held_out(rows: Rows) -> int:
-    """Every class keeps a row to train on."""
-    codes = rows.codes[rows.real_positions]
-    n_spare = len(codes) - len(np.unique(codes))
-    return min(round(_HELD_OUT_SHARE * len(codes)), n_spare // 2, _MAX_HELD_OUT)
+def _folds(model: "NeuralClassifier", rows: Rows, seed: int) -> list[tuple[Rows, Rows]]:
+    """Kept and held-out rows: several pairs of a small table, and none of a tiny one.
+
+    Every class keeps a row, unless there is a codebook: then rows tell how often a new code comes.
+    """
+    real = rows.real_positions
+    codes = rows.codes if model.codebook is None else np.zeros_like(rows.codes)
+    n_spare = len(real) - len(np.unique(codes[real]))
+    count = min(round(_HELD_OUT_SHARE * len(real)), n_spare // 2, _MAX_HELD_OUT)
+    if count < _MIN_HELD_OUT:
+        return []
+    # Descriptions make a trial dear, however few the rows are.
+    n_folds = min(_MAX_FOLDS, math.ceil(_ENOUGH_HELD_OUT / (_HELD_OUT_SHARE * len(rows))))
+    try:
+        parts = [
+            hold_out(real, codes, count / len(real), seed + fold, rows.units)[1]
+            for fold in range(n_folds)
+        ]
+    except ValueError:  # each group has a class that no other has
+        return []
+    return [
+        (replace(rows, positions=np.setdiff1d(rows.positions, part)), replace(rows, positions=part))
+        for part in parts
+        if len(part) >= _MIN_HELD_OUT / 2
+    ]
+
+
+class _Scores(NamedTuple):
+    """What matters of each held-out row's scores, however many classes there are."""
+
+    values: np.ndarray
+    """The true class's, then the highest, and last one that stands for each of the rest."""
+    classes: np.ndarray
+    """Of all but the last."""
+    n_classes: int
 
 
 @dataclass
-class _Curve:
-    """The held-out loss of one run."""
+class Curve:
+    """The held-out loss of one trial after each epoch, and the scores at its last good one."""
 
-    lowest: float = math.inf
-    lowest_at: int = 0
-    best_epoch: int = 0
-    """The last that was about as good as any. On a level loss, longer runs rank better."""
+    losses: list[float] = field(default_factory=list)
+    scores: _Scores | None = None
     is_over: bool = False
 
-    def note(self, epoch: int, loss: float) -> None:
+    def note(self, loss: float, scores: _Scores, steps_per_epoch: int) -> None:
         if self.is_over:
             return
-        if loss < self.lowest - _MIN_GAIN:
-            self.lowest, self.lowest_at = loss, epoch
-        if loss < self.lowest + _AS_GOOD:
-            self.best_epoch = epoch
-        self.is_over = epoch >= 1.25 * self.lowest_at + 4 or math.isnan(loss)
+        self.losses.append(loss if math.isfinite(loss) else math.inf)
+        if self.losses[-1] <= min(self.losses) + _CHANCE / len(scores.values):
+            self.scores = scores
+        epoch = len(self.losses)
+        patience = max(epoch // 3, math.ceil(_PATIENT_STEPS / steps_per_epoch))
+        gain = min(self.losses[:-patience], default=math.inf) - min(self.losses[-patience:])
+        is_level = gain < _GAIN_PER_STEP * min(epoch * steps_per_epoch, _MAX_STEPS)
+        self.is_over = is_level or not math.isfinite(loss)
 
 
-class LengthWatch(Callback):
-    """Ends the trial once the averaged weights have stopped improving on the held-out rows.
+class TrialWatch(Callback):
+    """Ends the trial once the averaged weights gain little more on the held-out rows.
 
     The net may hold several runs, stacked.
     """
 
     def __init__(self, held_out: Rows, n_runs: int) -> None:
         self.held_out, self.n_runs = held_out, n_runs
-        self._curves = [_Curve() for _ in range(n_runs)]
+        self.curves = [Curve() for _ in range(n_runs)]
         self._average: dict[str, Tensor] = {}
-
-    @property
-    def findings(self) -> list[Values]:
-        lengths = (round(_LENGTH_PER_BEST_EPOCH * curve.best_epoch) for curve in self._curves)
-        return [{"max_epochs": max(_SHORTEST, length)} for length in lengths]
 
     @torch.no_grad()
     def on_epoch_end(self, net: Net, **kwargs: object) -> None:
-        epoch = len(net.history)
+        epoch, n_classes = len(net.history), net.settings.n_classes
         for name, weight in net.module_.named_parameters():
             if epoch == 1:
                 self._average[name] = weight.detach().clone()
             self._average[name].lerp_(weight, 5 / (epoch + 4))
-        losses = self._losses(net)
-        for curve, loss in zip(self._curves, losses, strict=True):
-            curve.note(epoch, loss)
-        if all(curve.is_over for curve in self._curves):
+        # Each run's log-loss is taken at its best temperature, since that is no part of a ranking.
+        for curve, *parts in zip(self.curves, *self._score(net), strict=True):
+            totals, values, classes = parts
+            loss, scores = _lowest(totals) / len(values), _Scores(values, classes, n_classes)
+            curve.note(loss, scores, net.history[-1, "train_batch_count"])
+        if all(curve.is_over for curve in self.curves):
             raise StopTraining
 
-    def _losses(self, net: Net) -> list[float]:
-        """Each run's log-loss at its best temperature, since confidence is no part of a ranking."""
+    def _score(self, net: Net) -> list[np.ndarray]:
+        """For each run: its total loss at each coldness, and the parts of its `_Scores`."""
         module, settings = net.module_.eval(), net.settings
-        totals = torch.zeros(len(_COLDNESSES), self.n_runs, device=settings.device)
+        n_kept = min(_KEPT_SCORES, settings.n_classes - 1)
+        log_rest = math.log(settings.n_classes - n_kept)
+        totals = torch.zeros(self.n_runs, len(_COLDNESSES), device=settings.device)
+        values, classes = [], []
         for inputs, codes, weights in self.held_out.batches(settings.batch_size, settings.device):
             with autocast(settings.device, settings.precision):
                 scores = torch.func.functional_call(module, self._average, (inputs,))
             scores = scores.float().reshape(self.n_runs, len(codes), -1)
-            true = codes.expand(self.n_runs, -1)[..., None]
-            for total, factor in zip(totals, _COLDNESSES, strict=True):
-                losses = -(scores * factor).log_softmax(-1).gather(-1, true)[..., 0]
-                total += (losses if weights is None else losses * weights).sum(-1)
-        return [_lowest(curve) / len(self.held_out) for curve in np.array(totals.T.tolist())]
+            true, best = codes.expand(self.n_runs, -1)[..., None], scores.topk(n_kept)
+            rest = scores.scatter(-1, best.indices, -torch.inf).logsumexp(-1, keepdim=True)
+            values.append(torch.cat([scores.gather(-1, true), best.values, rest - log_rest], -1))
+            classes.append(torch.cat([true, best.indices], -1))
+            logits = torch.stack([values[-1] * coldness for coldness in _COLDNESSES], 1)
+            logits[..., -1] += log_rest
+            losses = logits[..., 1:].logsumexp(-1) - logits[..., 0]
+            totals += (losses if weights is None else losses * weights).sum(-1)
+        return [
+            part.cpu().numpy() for part in (totals, torch.cat(values, 1), torch.cat(classes, 1))
+        ]
 
 
 def _lowest(values: np.ndarray) -> float:
@@ -186,5 +257,87 @@ def _lowest(values: np.ndarray) -> float:
     at = int(values.argmin())
     if not 0 < at < len(values) - 1:
         return float(values[at])
-    left, middle, right = values[at - 1 : at + 2]
+    left, middle, right = values[at - 1 : at + 2].tolist()
     return float(middle - (right - left) ** 2 / (8 * (left + right - 2 * middle) + 1e-12))
+
+
+def _findings(
+    by_shape: Sequence[Sequence[Curve]], folds: list[tuple[Rows, Rows]], has_offsets: bool
+) -> Values:
+    """Among results that chance cannot tell apart, the first shape and the longest run."""
+    chance = _CHANCE / sum(len(held_out) for _, held_out in folds)
+    means = [_mean_losses(curves) for curves in by_shape]
+    shape = int(means[-1].min() < means[0].min() - 2 * chance)
+    if not np.isfinite(lowest := means[shape].min()):  # the fit itself will say that it diverges
+        return {"max_epochs": _MIN_EPOCHS}
+    best_epoch = 1 + np.flatnonzero(means[shape] <= lowest + chance)[-1]
+    findings = {"max_epochs": max(_MIN_EPOCHS, round(_LENGTH_PER_BEST_EPOCH * best_epoch))}
+    scores = [curve.scores for curve in by_shape[shape] if curve.scores is not None]
+    return findings | {"shape": shape} | _calibration(scores, folds, has_offsets)
+
+
+def _mean_losses(curves: Sequence[Curve]) -> np.ndarray:
+    """Over the folds. One that ended early is taken to stay as it was."""
+    n_epochs = max(len(curve.losses) for curve in curves)
+    return np.mean([np.pad(c.losses, (0, n_epochs - len(c.losses)), "edge") for c in curves], 0)
+
+
+def _calibration(
+    scores: list[_Scores], folds: list[tuple[Rows, Rows]], has_offsets: bool
+) -> Values:
+    """The temperature, and with a codebook the offset of a class's score for each of its traits."""
+    values, n_classes = (
+        np.vstack([part.values for part in scores], dtype=float),
+        scores[0].n_classes,
+    )
+    weights = np.concatenate(
+        [np.ones(len(r)) if r.weights is None else r.weights[r.positions] for _, r in folds]
+    )
+    weights, log_sizes = weights / weights.mean(), np.zeros(values.shape[1] - 1)
+    log_sizes[-1] = math.log(n_classes - len(log_sizes) + 1)
+    found: Values = {}
+    if has_offsets:
+        traits = []
+        for part, (kept, _) in zip(scores, folds, strict=True):
+            own = _traits(kept, n_classes)
+            with_rest = np.pad(part.classes, [(0, 0), (0, 1)], constant_values=n_classes)
+            traits.append(np.vstack([own, own.mean(0)])[with_rest])
+        offsets = _fit_offsets(values, np.vstack(traits), log_sizes, weights)
+        values = values + np.vstack(traits) @ offsets
+        found = {"new_class_offset": float(offsets[0]), "count_offset": float(offsets[1])}
+    return found | {"temperature": _fit_temperature(values, log_sizes, weights)}
+
+
+def _fit_offsets(
+    values: np.ndarray, traits: np.ndarray, log_sizes: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """By the least log-loss, drawn slightly towards none."""
+    inputs = np.dstack([values, traits])
+
+    def loss(factors: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, away = inputs @ factors, factors - [1, 0, 0]
+        totals = special.logsumexp(logits[:, 1:] + log_sizes, axis=1, keepdims=True)
+        shares = np.exp(logits[:, 1:] + log_sizes - totals)
+        gradients = np.einsum("rc,rcf->rf", shares, inputs[:, 1:]) - inputs[:, 0]
+        return weights @ (totals[:, 0] - logits[:, 0]) + away @ away, weights @ gradients + 2 * away
+
+    bounds = [(_COLDNESSES[0], None), (None, None), (None, None)]
+    coldness, *offsets = optimize.minimize(loss, [1.0, 0.0, 0.0], jac=True, bounds=bounds).x
+    return np.array(offsets) / coldness
+
+
+def _fit_temperature(values: np.ndarray, log_sizes: np.ndarray, weights: np.ndarray) -> float:
+    """Under which the first choice's probability best tells whether it is right.
+
+    Label smoothing flattens the low scores, and the least log-loss would pay for those with this.
+    """
+    gaps = values[:, 1:] - values[:, 1:].max(1, keepdims=True)
+    is_right = values[:, 0] >= values[:, 1:].max(1)
+    # As if one more row were right and one more wrong, since no sample proves certainty.
+    targets = (len(values) * is_right + 1) / (len(values) + 2)
+
+    def loss(log_temperature: float) -> float:
+        top = 1 / np.exp(gaps / math.exp(log_temperature) + log_sizes).sum(1)
+        return -weights @ (targets * np.log(top) + (1 - targets) * np.log1p(1e-9 - top))
+
+    return float(f"{math.exp(optimize.minimize_scalar(loss, bounds=(-3, 5)).x):.3g}")

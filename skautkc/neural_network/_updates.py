@@ -127,7 +127,9 @@ def with_classes(
         if after.shape[1] != n_classes or not np.allclose(after[:, places], before, 1e-4, 1e-5):
             raise ValueError(_CANNOT_WIDEN)
     trained = [tuple(parameter.shape) for parameter in blank.parameters()]
-    stream = stream.with_moments(lambda at, moment: _spread(moment, trained[at][: moment.ndim], places))
+    stream = stream.with_moments(
+        lambda at, moment: _spread(moment, trained[at][: moment.ndim], places)
+    )
     # The rate must be high enough again to learn a class.
     age, is_added = min(stream.age, _REFRESHED_AGE), ~np.isin(np.arange(n_classes), places)
     if stream.is_added is not None and not stream.rows_since_added[0]:

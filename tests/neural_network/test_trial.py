@@ -45,7 +45,8 @@ def test_the_length_does_not_depend_on_the_loss_or_callbacks(chosen, params):
 def test_the_model_is_that_of_the_chosen_length_on_all_rows(chosen, epochs):
     given = fit(max_epochs=chosen.max_epochs_, weight_decay=chosen.weight_decay_)
     assert epochs == list(range(1, chosen.max_epochs_ + 1))
-    np.testing.assert_array_equal(given.decision_function(X), chosen.decision_function(X))
+    scores = chosen.decision_function(X) * chosen.temperature_
+    np.testing.assert_allclose(given.decision_function(X), scores, rtol=1e-5)
 
 
 def test_a_count_of_warm_up_epochs_leaves_the_loss_some():
