@@ -179,9 +179,9 @@ class Architecture:
                 elif terms is None:
                     values = values @ weight.T
                 elif values.size:
-                    values = self._terms(terms) @ weight + values @ weights[f"{name}.dense_weight"]
+                    values = self._sums(terms, weight) + values @ weights[f"{name}.dense_weight"]
                 else:
-                    values = self._terms(terms) @ weight
+                    values = self._sums(terms, weight)
                 values += weights[f"{name}.bias"]
         return values
 
@@ -201,9 +201,11 @@ class Architecture:
             parts += [WAVE_HEIGHT * np.sin(angles), WAVE_HEIGHT * np.cos(angles)]
         return np.hstack(parts, dtype=np.float32)
 
-    def _terms(self, terms: sparse.csr_array) -> sparse.csr_array:
+    def _sums(self, terms: sparse.csr_array, weight: np.ndarray) -> np.ndarray:
         values = self._bounded(terms.data.astype(np.float32) / self.sparse_scale[terms.indices])
-        return sparse.csr_array((values, terms.indices, terms.indptr), shape=terms.shape)
+        if terms.shape[0] == 1:  # building a matrix would take longer than this
+            return values[None] @ weight[terms.indices]
+        return sparse.csr_array((values, terms.indices, terms.indptr), shape=terms.shape) @ weight
 
     def _bounded(self, values: np.ndarray) -> np.ndarray:
         return values if self.clip == "none" else values.clip(-HARD_CLIP, HARD_CLIP)

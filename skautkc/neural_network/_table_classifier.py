@@ -419,7 +419,8 @@ class AUTKCClassifier(NeuralClassifier):
         from skautkc.neural_network._modules import row_module, set_first_weights
 
         module, log_counts = row_module(architecture), None
-        if is_auto(self.hidden_layer_sizes):  # the scores start at the class shares
+        # The scores start at the class shares, which would hold back the rare classes of a text.
+        if is_auto(self.hidden_layer_sizes) and not architecture.reads_terms:
             weights = None if rows.weights is None else rows.weights[rows.positions]
             log_counts = np.log1p(np.bincount(rows.y, weights, minlength=architecture.n_classes))
         return (

@@ -96,11 +96,13 @@ def with_findings(
     max_epochs = findings["max_epochs"]
     if isinstance(warmup := model.cross_entropy_epochs, Integral):
         max_epochs = max(max_epochs, math.ceil(warmup / suggested["cross_entropy_epochs"]))
-    decay = suggested["weight_decay"] * suggested["max_epochs"] / max_epochs
-    decay = float(f"{min(decay, _MAX_AUTOMATIC_DECAY):.2g}")
+    decay = suggested["weight_decay"]
+    if not architecture.reads_terms:  # rare terms would fade before their next row
+        decay = min(decay * suggested["max_epochs"] / max_epochs, _MAX_AUTOMATIC_DECAY)
     if findings.get("shape"):
         architecture = _other_shape(model, architecture) or architecture
-    return architecture, suggested | findings | {"max_epochs": max_epochs, "weight_decay": decay}
+    chosen = {"max_epochs": max_epochs, "weight_decay": float(f"{decay:.2g}")}
+    return architecture, suggested | findings | chosen
 
 
 @torch.no_grad()

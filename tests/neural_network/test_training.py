@@ -110,7 +110,9 @@ def test_auto_values_are_in_fitted_attributes(blobs):
     blobs = [part[:30] for part in blobs]
     model = AUTKCClassifier(random_state=0).fit(*blobs)
     autos = [
-        name for name, value in model.get_params().items() if value == "auto" and name != "device"
+        name
+        for name, value in model.get_params().items()
+        if value == "auto" and name not in ("device", "verbose")
     ]
     values = {name: getattr(model, f"{name}_") for name in autos}
     assert values.pop("hidden_layer_sizes") == (512, 256)  # only "auto" starts at the class shares
