@@ -122,18 +122,3 @@ def _off_the_gpu(value: object) -> object:
     if isinstance(value, torch.device):
         return str(value)
     return value.cpu() if isinstance(value, torch.Tensor) else value
-
-
-@contextmanager
-def rollback_on_error(estimator: BaseEstimator) -> Iterator[None]:
-    """Put the estimator's attributes back if the block fails or is interrupted.
-
-    The block must replace fitted attributes, not change them in place.
-    """
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, TypedDict
 
 
 class FramingState(TypedDict):
@@ -10,7 +10,6 @@ class FramingState(TypedDict):
     crop_pct: float
     crop_mode: str
     interpolation: str
-    pads: NotRequired[bool]
 
 
 class Span(NamedTuple):
@@ -23,18 +22,16 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Framing:
-    """`crop_pct`, `crop_mode` and `interpolation` mean what they do in timm."""
+    """`crop_pct`, `crop_mode` and `interpolation` mean what they do in timm: above 1, a border."""
 
     size: int
     crop_pct: float
     crop_mode: str
     interpolation: str
-    pads: bool = False
-    """Whether a `crop_pct` above 1 leaves a border. In format 1 it counted as 1."""
 
     def spans(self, width: int, height: int) -> tuple[Span, Span]:
         """What resizing and a centre crop would keep, across and down."""
-        shorter = max(1 if self.pads else self.size, math.floor(self.size / self.crop_pct))
+        shorter = max(1, math.floor(self.size / self.crop_pct))
 
         def span(length: int) -> Span:
             squash = self.crop_mode == "squash"

@@ -18,6 +18,7 @@ from skautkc._devices import (
     resolve_precision,
     seeded_global_generator,
 )
+from skautkc._migrations.images import upgrade_backbone_features
 from skautkc._progress import progress_bar
 from skautkc._state import VersionedState
 from skautkc._tensors import load_weights, to_arrays, to_tensors, weights_of
@@ -152,13 +153,14 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versio
         size = facts.natural_size(X) if is_auto(self.image_size) else self.image_size
         size = check_count(size, "image_size")
         facts.check_size(size)
-        description = facts.describe(size)
-        description["framing"]["pads"] = True
-        return description
+        return facts.describe(size)
 
     @property
     def _n_features_out(self) -> int:
         return self.n_features_out_
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_backbone_features(state)
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "module_" in attributes:

@@ -98,7 +98,7 @@ def test_a_model_stored_in_format_one_is_not_padded():
     backbone.pretrained_cfg = {"crop_pct": 1.15, "mean": [0.0] * 3}
     extractor = BackboneFeatures(backbone, image_size=8).fit()
     assert pickle.loads(pickle.dumps(extractor)).transform(white).min() == 0
-    del extractor._architecture.description["framing"]["pads"]
+    extractor.__setstate__(extractor.__getstate__() | {"format_version": 1})
     assert pickle.loads(pickle.dumps(extractor)).transform(white).min() > 0
 
 
