@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from skautkc._state import FORMAT_VERSION
-from tests.stored import basics, checkpoints, models, resumed, tables
+from tests.stored import basics, checkpoints, codebooks, models, resumed, tables
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
@@ -12,5 +12,6 @@ if __name__ == "__main__":
     checkpoints.write(folder / "checkpoints")
     tables.write(folder / "tables")
     resumed.write(folder / "resumed")
+    codebooks.write(folder / "codebooks")
     for lock in folder.rglob("*.lock"):
         lock.unlink()

@@ -11,7 +11,7 @@ import pytest
 from skautkc.decision import explain_ranking
 from skautkc.persistence import load_model
 from tests.networks import tiny_backbone
-from tests.stored import checkpoints, models, resumed, tables
+from tests.stored import checkpoints, codebooks, models, resumed, tables
 from tests.stored.basics import checkpointed, output
 from tests.stored.samples import X, Y
 
@@ -162,3 +162,19 @@ def test_a_network_of_format_1_is_explained_without_a_background():
     reasons = explain_ranking(load_model(Path(__file__).parent / "v1/dense.safetensors"), X, k=1)
     assert len(reasons) == len(X)
     assert any(parts for row in reasons for parts in row.values())
+
+
+@pytest.mark.parametrize("version", [folder.name for folder in FOLDERS[2:]])
+def test_models_with_a_codebook(version, tmp_path, epochs):
+    folder = resumed.HERE / version / "codebooks"
+    expected, (book, rows, y) = read_json(folder / "outputs.json"), codebooks.read(folder)
+    saved = {path.stem: load_model(path, device="cpu") for path in folder.glob("*.safetensors")}
+    pickled_book, pickled = pickle.loads((folder / "objects.pickle").read_bytes())
+    assert set(saved) == set(expected)
+    assert pickled_book == saved["network"].codebook == book
+    shutil.copytree(folder / "checkpoint", tmp_path, dirs_exist_ok=True)
+    finished = codebooks.small(book, checkpoint_dir=tmp_path).fit(rows, y)
+    assert epochs == [17, 18, 19, 20]
+    for name, model in [*saved.items(), ("auto_accept", pickled), ("network", finished)]:
+        found = codebooks.outputs(name, model, rows, y)
+        np.testing.assert_allclose(found, expected[name], atol=1e-2, err_msg=name)
