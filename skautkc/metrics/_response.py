@@ -1,3 +1,0 @@
-"""Moved to `skautkc._ranking`."""
-
-from skautkc._ranking.estimators import *  # noqa: F403
