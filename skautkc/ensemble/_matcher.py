@@ -18,18 +18,20 @@ from sklearn.utils import gen_batches
 from skautkc.ensemble._members import Member, Model, Start
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
-_CODES_PER_TERM = 192
+_CODES_PER_TERM = 400
 _TERMS_PER_CENTROID = 300
 # The weights start at a multiple of each code's centroid: for a class, and for an inner code.
 _FIRST_SCALES = (12.0, 3.0)
-_RATES = (0.4, 0.3, 0.2, 0.1)
+_FIRST_RATE, _LAST_RATE = 0.5, 0.1
+# Training reads about this many terms, in three to six epochs.
+_TERMS_READ = 15_000_000
 _DROPOUT = 0.3
 _N_CANDIDATES = 32
 # Training pushes a class with no rows down, so it needs a lower score to become a candidate.
 _UNSEEN_ALLOWANCE = 1.5
 _LOOK_ROWS = 6_000
 _LOOK_WIDTH = 16
-_LOOK_PENALTY = 4.0
+_LOOK_PENALTY = 10.0
 _BLOCK_CELLS = 2**21
 
 
@@ -155,7 +157,8 @@ class Matcher(Member):
         )
         squares = np.full(weights.nnz, 0.01, np.float32)
         of_classes = len(task) + np.flatnonzero(described < n_classes)
-        for rate in _RATES:
+        n_epochs = np.clip(_TERMS_READ // (X.nnz + 1), 3, 6)
+        for rate in np.linspace(_FIRST_RATE, _LAST_RATE, n_epochs):
             # No more descriptions than rows, or a long codebook would take quadratic time.
             order = np.append(
                 np.arange(len(task)), rng.permutation(of_classes)[: max(len(task), 1000)]
