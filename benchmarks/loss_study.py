@@ -21,7 +21,8 @@ import pandas as pd
 from scipy import stats
 from sklearn.model_selection import ShuffleSplit
 
-from benchmarks.suite import read_set, text_columns
+from benchmarks.runner import read_set
+from benchmarks.suite import text_columns
 from benchmarks.timing import print_hardware
 from skautkc import AUTKCClassifier, make_autkc_scorer
 from skautkc.metrics import true_label_rank

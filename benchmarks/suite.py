@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
-from benchmarks.runner import MINILM, fit_ours, measure, read_set, run  # noqa: F401
+from benchmarks.runner import MINILM, fit_ours, run
 from skautkc.metrics import make_autkc_scorer
 
 
