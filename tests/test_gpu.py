@@ -207,6 +207,21 @@ def test_a_batched_search_never_waits_inside_an_epoch(monkeypatch, optimizer):
     np.testing.assert_allclose(*scores, atol=0.03)
 
 
+def test_finished_candidates_keep_no_stack_alive(blobs, monkeypatch):
+    spare, adopt = [], AUTKCClassifier._adopt
+
+    def note(model, network, settings, end):
+        moments = [one for kept in end.optimizer["state"].values() for one in kept.values()]
+        for one in [*end.weights.values(), *moments]:
+            spare.append(one.untyped_storage().nbytes() - one.nbytes)
+        adopt(model, network, settings, end)
+
+    monkeypatch.setattr(AUTKCClassifier, "_adopt", note)
+    grid = {"lr": [0.01, 0.02, 0.03]}
+    BatchedGridSearchCV(small(max_epochs=1), grid, cv=2, refit=False).fit(*blobs)
+    assert set(spare) == {0}
+
+
 def test_a_batch_is_cut_to_fit_the_free_memory(blobs, epochs):
     search = BatchedGridSearchCV(small(max_epochs=1), {"lr": [0.01, 0.02, 0.03]}, cv=2, refit=False)
     with mock.patch("skautkc.neural_network._candidates.free_gpu_bytes", return_value=1000):

@@ -39,11 +39,14 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
         For all cross-entropy: the warm-up, the added share, and ``loss="cross_entropy"``.
     max_epochs : int or "auto", default="auto"
         For tables and text, "auto" is chosen by a trial with cross-entropy that holds out 15% of
-        the rows; the model then trains on all of them. There is no trial with early stopping, a
-        warm start, or fewer than about 330 rows.
+        the rows; the model then trains on all of them. The trial also finds `temperature_`, a small
+        table's layers, and the share of a codebook's codes that have no rows. There is no trial
+        with early stopping, a warm start, or fewer than about 330 rows.
     batch_size : int or "auto", default="auto"
     optimizer : {"adamw", "sgd"} or a torch.optim class, default="adamw"
-        "sgd" has Nesterov momentum of 0.9.
+        "sgd" has Nesterov momentum of 0.9. With these two, a step of our network moves only the
+        weights of the batch's terms and categories, without momentum, where there are over 1,024.
+        From 2,048 classes on, a batch sees its own classes and a sample of the others.
     lr, weight_decay : float or "auto", default="auto"
         "auto" depends on the optimizer. A torch class keeps its own defaults.
     optimizer_params : dict, default=None
@@ -76,7 +79,8 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
         The type that the network computes in; weights and the loss stay float32. "auto" is
         bfloat16 on hardware that has it.
     compile : bool, default=False
-        Train through `torch.compile`, which pays off only in long fits.
+        Train through `torch.compile`, which pays off only in long fits. Steps that move only a
+        batch's weights, and those with a codebook's tree, are not compiled.
     checkpoint_dir : path, default=None
         A folder to store the fit in after each epoch. The same fit of the same data resumes from
         there, or is skipped if it had finished. Many fits can share one folder, and those that

@@ -169,7 +169,7 @@ def resolve_settings(
         **{name: chosen.get(name) for name in _OPTIONAL},
         n_classes=architecture.n_classes,
         has_lazy_columns=is_lazy and len(architecture.sparse_columns) > MANY_COLUMNS,
-        n_sampled_classes=_count_sampled(architecture, batch_size) if is_lazy else 0,
+        n_sampled_classes=count_sampled(architecture, batch_size) if is_lazy else 0,
         ancestry=_ancestry(model, architecture) if is_lazy else None,
         warmup_criterion=CrossEntropyLoss(label_smoothing=smoothing, reduction="none"),
         criterion=_make_criterion(model, k, smoothing, mixed_in, model.classes_),
@@ -210,7 +210,8 @@ def _adjusted(model: "NeuralClassifier", suggested: Values) -> Values:
     return values
 
 
-def _count_sampled(architecture: Architecture, batch_size: int) -> int:
+def count_sampled(architecture: Architecture, batch_size: int) -> int:
+    """How many classes a batch sees, or 0 where a sample would save too little."""
     n_sampled = max(min(architecture.n_classes // 3, 2048), 1024, 4 * batch_size)
     is_worth_it = architecture.hidden_layer_sizes and 2 * n_sampled <= architecture.n_classes
     return n_sampled if is_worth_it else 0

@@ -88,8 +88,9 @@ class AUTKCClassifier(NeuralClassifier):
         n-grams of each text column. It needs the `text` extra, and is stored with the model.
     codebook : Codebook, default=None
         The official list of codes. `classes_` is then its leaves, and any inner code that `y` uses,
-        whether they have rows or not. A class shares weights with its ancestors, and its
-        descriptions are learnt as if they stood in the first text column.
+        whether they have rows or not. A class's descriptions are learnt as if they stood in the
+        first text column. It also shares weights with its ancestors, in a network of ours that has
+        a hidden layer and one of our two optimizers.
 
     Attributes
     ----------

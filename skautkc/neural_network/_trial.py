@@ -24,7 +24,7 @@ from skautkc.neural_network._architecture import Architecture
 from skautkc.neural_network._batches import Rows
 from skautkc.neural_network._callbacks import StopTraining
 from skautkc.neural_network._defaults import with_one_wide_layer
-from skautkc.neural_network._settings import Settings, Values
+from skautkc.neural_network._settings import Settings, Values, count_sampled
 from skautkc.neural_network._trainer import Net, train
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ _CHANCE = 5.0  # a difference in the held-out rows' total log-loss that says lit
 # A ranking goes on improving for a while after the log-loss has stopped.
 _LENGTH_PER_BEST_EPOCH = 1.5
 _MAX_AUTOMATIC_DECAY = 1.5
+# A whole run ends more sure of itself than its trial, and a top-k loss on all classes adds to that.
+# On ten real sets this varied less than any statistic of the two networks' scores.
+_SHARPENING = (1.07, 1.17)
 _KEPT_SCORES = 64
 _COLDNESSES = np.logspace(-2, 1.5, 8, base=2, dtype=np.float32).tolist()
 
@@ -102,6 +105,10 @@ def with_findings(
     if findings.get("shape"):
         architecture = _other_shape(model, architecture) or architecture
     chosen = {"max_epochs": max_epochs, "weight_decay": float(f"{decay:.2g}")}
+    if "temperature" in findings:
+        is_sampled = count_sampled(architecture, int(suggested["batch_size"])) > 0
+        is_top_k = model.loss != "cross_entropy" and not is_sampled
+        chosen["temperature"] = findings["temperature"] * _SHARPENING[is_top_k]
     return architecture, suggested | findings | chosen
 
 

@@ -106,3 +106,41 @@ def test_the_batched_search_gives_the_stock_scores():
         for kind in (GridSearchCV, BatchedGridSearchCV)
     )
     np.testing.assert_allclose(batched, stock, atol=0.01)
+
+
+def test_the_tree_lends_a_code_without_rows_what_its_siblings_have_learnt(blobs):
+    labels = np.array(["a1", "b1", "c1", "d1", "e1", "f1"])
+    codes = [f"{group}{end}" for group in "abcdef" for end in ("", "1", "2")]
+    model = coder(codebook=Codebook(codes, parents="prefix")).fit(blobs[0], labels[blobs[1]])
+    without_rows = model.decision_function(blobs[0])[:, 1::2]
+    assert (without_rows.argmax(1) == blobs[1]).mean() > 0.8
+
+
+def test_held_out_rows_tell_how_much_goes_to_codes_without_rows(monkeypatch):
+    monkeypatch.setattr("skautkc.neural_network._trial._MAX_EPOCHS", 10)
+    monkeypatch.setattr("skautkc.neural_network._trial._MAX_FOLDS", 2)
+    random = np.random.default_rng(0)
+    words = np.array(["".join(word) for word in random.choice(list("abcdefgh"), (60, 6))])
+    titles = np.array([" ".join(random.choice(words, 3)) for _ in range(400)])
+    book = Codebook(np.arange(400), descriptions=titles)
+
+    def share_and_truth(n_used):
+        y = random.integers(n_used, size=700)
+        noisy = [
+            f"sale {' '.join(title.split()[:2])} {random.choice(words)}" for title in titles[y]
+        ]
+        rows = pd.DataFrame({"text": noisy})
+        model = coder(codebook=book, max_epochs="auto", batch_size=128, lr=0.05)
+        proba = model.fit(rows[:400], y[:400]).predict_proba(rows[400:])
+        is_new = ~np.isin(model.classes_, y[:400])
+        return proba[:, is_new].sum(1).mean(), is_new[y[400:]].mean()
+
+    share, truth = share_and_truth(400)
+    assert truth > 0.3
+    assert share == pytest.approx(truth, abs=0.12)
+    assert share_and_truth(10)[0] < 0.02
+
+
+def test_a_stream_that_starts_with_one_text_gets_the_network_for_text():
+    stream = AUTKCClassifier(text_features=["answer"]).partial_fit(X[:1], Y[:1], classes=LEAVES)
+    assert stream.hidden_layer_sizes_ == (256,)
