@@ -12,10 +12,33 @@ from typing import NamedTuple, TypeVar
 _Value = TypeVar("_Value")
 
 CLOCK = ":"  # the unit of times of day and durations, which are read as seconds
+SPELLINGS = "skautkc"  # in a frame's `attrs`: JSON, with a `Spelling` for some columns' names
+FLAGS = {"true": 1.0, "false": 0.0}
+OTHER_MARK = {".": ",", ",": "."}
 
-_CURRENCY = r"[A-Z]{0,2}[$¢£¤¥֏؋৳฿\u20a0-\u20c0\uffe5]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
-# One letter right behind the digits is more often part of a code, as in 4G or 12b, than a unit.
-_UNIT = rf"{_CURRENCY}|[%‰]|°[CF]?|[glms]|(?:(?<=\s)|(?=\D\D))[^\W\d_]{{1,12}}(?:/\w{{1,3}}|\.)?"
+
+def _in_any_case(words: str) -> set[str]:
+    cases = str, str.lower, str.upper, str.capitalize
+    return {case(word) for word in words.split() for case in cases}
+
+
+# These mark a gap only among numbers and dates. Among words, NA is Namibia.
+SHEET_ERRORS = _in_any_case("#N/A #DIV/0! #VALUE! #REF! #NUM! #NAME? #NULL!")
+NULLS = _in_any_case("NA N/A n.a. NaN NULL \\N <NA>") | SHEET_ERRORS
+GAP_WORDS = _in_any_case("None nil missing unknown ? - -- \u2013 \u2014 .") | NULLS | {""}
+
+_CURRENCY = (
+    r"[A-Z]{0,2}[$¢£¤¥֏؋৳฿\u20a0-\u20c0\uffe5元円]|kr\.?|zł|Kč"
+    r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|BRL"
+)
+# Only symbols are units. The words of "36 months" or "2 nurses" are part of the value.
+_SYMBOL = (
+    r"[kcmµμn]?m[²³]?|[kmµμ]?g|K[gGmM]|[mcd][lL]|[mµμn]?s|l|min|lbs?|oz|ft|mi|mph|rpm|bpm|ppm|dB"
+    r"|k?cal|k[JVW]|k?Wh|m[AV]|mAh|[kMG]?Hz|[hkM]?Pa|bar|psi|mmHg|mmol"
+)
+# One letter right behind the digits is more often part of a code, as in 4L or 12h.
+MEASURE = re.compile(rf"(?:{_SYMBOL}|(?<!\d)(?:[htAJKLNVW]|in))(?:/\w{{1,3}})?|°[CF]?")
+UNIT = re.compile(rf"{_CURRENCY}|[%‰]|{MEASURE.pattern}")
 _SIGN = r"[-+\u2212]"
 _GROUP_MARKS = r"\s'\u2019"
 
@@ -27,11 +50,12 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     return re.compile(
         rf"(?P<open>\()?(?P<sign>{_SIGN})?(?:(?P<before>{_CURRENCY})\s*(?P<late_sign>{_SIGN})?)?"
         rf"(?=[{decimal}]?\d)(?P<whole>{grouped}|\d*)(?:[{decimal}](?P<fraction>\d*))?"
-        rf"(?P<exponent>[eE][-+]?\d+)?(?P<minus>-)?(?:\s*(?P<after>{_UNIT}))?(?(open)\))"
+        rf"(?P<exponent>[eE][-+]?\d+)?(?P<minus>-)?(?:\s*(?P<after>{UNIT.pattern}))?(?(open)\))"
     )
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_ENGLISH_AMOUNT = re.compile(r"[-(]?[$£¥€₹]-?\d+,")  # $1,200 has no three decimals
 _NOT_DIGITS = re.compile(r"\D")
 _TIME = (
     r"(?P<hour>\d{1,4}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
@@ -50,11 +74,19 @@ class NumberFormat(NamedTuple):
 
     def read(self, cell: str) -> float | None:
         """The number in a cell, with or without the unit. NaN for a blank, and None for a word."""
-        number, unit = _read_number(cell, self.decimal)
+        number, unit = read_number(cell, self.decimal)
         return number if unit in ("", self.unit) else None
 
 
-def _read_number(cell: str, decimal: str) -> tuple[float | None, str]:
+class Spelling(NamedTuple):
+    """What the loader took out of a column's cells to make them numbers. It holds no value."""
+
+    decimal: str = "."
+    unit: str = ""
+    is_guess: bool = False  # whether the cells fit the other decimal mark as well
+
+
+def read_number(cell: str, decimal: str) -> tuple[float | None, str]:
     """The number and its unit."""
     cell = _tidy(cell)
     if "_" not in cell and (decimal == "." or "." not in cell):
@@ -80,6 +112,10 @@ def _read_number(cell: str, decimal: str) -> tuple[float | None, str]:
     return (-number if signs and signs != ["+"] else number), unit
 
 
+def is_money(unit: str) -> bool:
+    return bool(unit and re.fullmatch(_CURRENCY, unit))
+
+
 def _seconds(time: re.Match[str]) -> float:
     hour = int(time["hour"])
     if time["half"]:
@@ -92,7 +128,7 @@ def find_number_format(
 ) -> NumberFormat | None:
     """The one format of a column's numbers, or None if it holds something else.
 
-    Blank cells are skipped, and so are up to `max_strays` distinct cells that are no numbers.
+    Gap words are skipped, and so are up to `max_strays` other distinct cells that are no numbers.
     Where the cells fit both decimal marks, as 1.623 does, `decimal` says which is meant; without
     it, a ValueError names both readings. With `codes`, a column of codes is not one of numbers.
     """
@@ -112,7 +148,7 @@ def find_number_format(
     cell = next(
         (cell for cell in point if cell in comma and abs(point[cell] - comma[cell]) > 0), ""
     )
-    if cell and decimal is None:
+    if cell and decimal is None and not _ENGLISH_AMOUNT.match(cell):
         raise ValueError(f"{cell!r} may be {point[cell]:.15g} or {comma[cell]:.15g}")
     return best[decimal == ","]
 
@@ -122,7 +158,7 @@ def _read_numbers(cells: list[str], decimal: str, max_strays: int) -> tuple[dict
     by_unit: dict[str, dict[str, float]] = {}
     n_words = 0
     for cell in cells:
-        number, unit = _read_number(cell, decimal)
+        number, unit = read_number(cell, decimal)
         if number is not None:
             by_unit.setdefault(unit, {})[cell] = number
         n_words += number is None
@@ -132,8 +168,7 @@ def _read_numbers(cells: list[str], decimal: str, max_strays: int) -> tuple[dict
     unit = max(by_unit, key=lambda unit: len(by_unit[unit]), default="")
     numbers = by_unit.get(unit, {})
     # 0.5 beside 50% may be on another scale, but zero is the same on all, and $5 is 5.
-    is_money = re.fullmatch(_CURRENCY, unit)
-    alike = {cell: number for cell, number in bare.items() if is_money or not abs(number) > 0}
+    alike = {cell: number for cell, number in bare.items() if is_money(unit) or not abs(number) > 0}
     if len(numbers) > len(bare) - len(alike):
         numbers |= alike
     else:
@@ -235,8 +270,8 @@ def _moment(year: str, month: str, day: str, seconds: float) -> dt.datetime | No
 def find_date_format(cells: Iterable[str], *, max_strays: int = 0) -> DateFormat | None:
     """The one format of a column's dates, or None if it holds something else.
 
-    Blank cells are skipped, and so are up to `max_strays` distinct cells that are no dates. If day
-    and month cannot be told apart, a ValueError names both readings.
+    Gap words are skipped, and so are up to `max_strays` other distinct cells that are no dates. If
+    day and month cannot be told apart, a ValueError names both readings.
     """
     distinct = _distinct(cells)
     readings = {
@@ -274,7 +309,7 @@ def _tidy(cell: str) -> str:
 
 
 def _distinct(cells: Iterable[str]) -> list[str]:
-    return list(filter(None, dict.fromkeys(map(str.strip, cells))))
+    return [cell for cell in dict.fromkeys(map(str.strip, cells)) if cell not in GAP_WORDS]
 
 
 def _fullest(readings: dict[_Value, dict]) -> list[_Value]:

@@ -27,6 +27,7 @@ quick = settings(max_examples=60, derandomize=True, deadline=None)
         (["30 km/h", "50 km/h"], [30, 50]),
         (["20:24:53", "08:30", "12:05 AM", "1:00 pm"], [73493, 30600, 300, 46800]),
         (["\uff11\uff0e\uff15", "2.25"], [1.5, 2.25]),
+        (["$950", "$1,200", "$12,500"], [950, 1200, 12500]),
         (["1", "1.0", "2.5"], [1, 1, 2.5]),
     ],
 )
@@ -48,6 +49,11 @@ def test_a_column_of_numbers(cells, numbers):
         ["50%", "0.3"],
         ["1.5", "2,5"],
         ["4G", "5G"],
+        ["4L", "5L"],
+        ["2 years", "3 years"],
+        ["64 GB"],
+        ["1st"],
+        ["2 nurses"],
         ["(1)", "(2)"],
         ["2", "2-"],
         ["1_000"],
@@ -78,7 +84,7 @@ def test_a_doubtful_mark_names_both_readings(cell, readings):
 
 
 def test_stray_words_are_allowed_up_to_a_count():
-    cells = ["1,5", "unknown", "?", "2,25", "?"]
+    cells = ["1,5", "refused", "ask", "2,25", "ask", "n/a"]
     assert find_number_format(cells, max_strays=1) is None
     found = find_number_format(cells, max_strays=2)
     assert list(map(found.read, cells[:2])) == [1.5, None]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
 from skautkc._columns.kinds import ColumnChoices, ColumnOptions, Reader, Rows, choose_reader, wake
-from skautkc._columns.readers import CategoryReader, Ignored, NumberReader
+from skautkc._columns.readers import KEEP_AS_TEXT, CategoryReader, Ignored, NumberReader
 from skautkc._columns.rows import (
     RawRows,
     UnreadableCellError,
@@ -147,7 +147,7 @@ class Encoder:
                         taught = _training_texts(X, position, training, () if ngrams else texts)
                         reader, ngrams[position] = reader.fit_read(*taught)
                     elif isinstance(reader, CategoryReader):
-                        reader = reader.extended(X.column(position)[training], MIN_ROWS)
+                        reader = reader.extended(X, position, training, MIN_ROWS)
                     if reader != _NUMBER:
                         readers[position] = reader
                     elif constant_columns(_NUMBER.read(X, position), rows)[0]:
@@ -159,6 +159,7 @@ class Encoder:
             message = "text_encoder has no effect: no column is text. Name one in text_features."
             warn_user(message)
         encoder = cls(X.n_columns, X.names, X.is_sparse, readers, tuple(constants), model)
+        X = encoder._checked(X)
         parts = [X, encoder._rows_of(texts)] if ngrams and len(texts) else [X]
         return encoder, encoder._encode(parts, ngrams, device)
 
@@ -190,7 +191,7 @@ class Encoder:
                     reader = reader.extended(*_training_texts(X, position, training, more))
                 elif isinstance(reader, CategoryReader):
                     # A batch may be too small for any value to occur in it twice.
-                    reader = reader.extended(X.column(position)[training], min_rows=1)
+                    reader = reader.extended(X, position, training, min_rows=1)
             readers[position] = reader
         if all(readers[position] is reader for position, reader in self.readers.items()):
             return self, np.arange(self.n_sparse)
@@ -249,7 +250,17 @@ class Encoder:
         }
 
     def _checked(self, X: RawRows) -> RawRows:
-        return X.with_columns_of_training(self.n_features_in, self.feature_names)
+        X = X.with_columns_of_training(self.n_features_in, self.feature_names)
+        for position, spelling in X.spellings.items():
+            reader = self.readers.get(position, _NUMBER)
+            if isinstance(reader, NumberReader):
+                reader.check(spelling, X.name(position))
+            elif isinstance(reader, TextReader):
+                raise ValueError(
+                    f"Column {X.name(position)!r} is text, but it was loaded as numbers, which "
+                    f"changed its cells. {KEEP_AS_TEXT}"
+                )
+        return X
 
     def _rows_of(self, texts: Sequence[str]) -> RawRows:
         if not self.text_columns:

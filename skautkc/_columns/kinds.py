@@ -3,7 +3,6 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
 
@@ -22,7 +21,15 @@ from skautkc._columns.rows import DATE_TYPE, RawRows, as_strings, is_gap
 from skautkc._columns.text import UNSPACED, TextReader, hash_strings
 from skautkc._validation import is_auto
 from skautkc._warn import warn_user
-from skautkc._written import DateFormat, NumberFormat, find_date_format, find_number_format
+from skautkc._written import (
+    GAP_WORDS,
+    DateFormat,
+    NumberFormat,
+    Spelling,
+    find_date_format,
+    find_number_format,
+    read_number,
+)
 
 Reader = NumberReader | DateReader | CategoryReader | TextReader | Ignored
 Rows = np.ndarray | slice
@@ -122,8 +129,9 @@ def choose_reader(
     has_varied: bool = False,
 ) -> Reader:
     """The reader that suits these rows. One of categories or text has learnt no values yet."""
+    decimal, unit, _ = X.spellings.get(position, Spelling())
     if position in choices.categories:
-        return CategoryReader()
+        return CategoryReader(unit=unit)
     if position in choices.texts or (X.is_list_of_texts and "text" in choices.detects):
         return TextReader()
     name, cells = X.name(position), X.column(position)[rows]
@@ -150,7 +158,7 @@ def choose_reader(
     else:
         counts = Counter(as_strings(cells[~gaps]))
         # Text can learn what a category can, so it is the safe guess.
-        kind = kind_of_strings(counts) if len(cells) > 1 else "text"
+        kind = _kind_of_strings(counts) if len(cells) > 1 else "text"
         if is_declared and (len(cells) == 1 or kind == "identifier"):
             kind = "category"
         is_serial = kind != "text" and not is_declared and len(counts) > counts.total() / 2
@@ -168,14 +176,14 @@ def choose_reader(
             )
         return Ignored(keeps_place=cells.dtype.kind in "fiu")
     if kind == "number":
-        return CategoryReader() if is_declared else NumberReader()
+        return CategoryReader() if is_declared else NumberReader((), decimal, unit)
     if not choices.detects:
         raise ValueError(
             f"Column {name!r} holds strings, but categorical_features and text_features are both "
             "empty. Name it in one of them, or drop it."
         )
     kind = kind if kind in choices.detects else choices.detects[0]
-    return TextReader() if kind == "text" else CategoryReader()
+    return TextReader() if kind == "text" else CategoryReader(unit=unit)
 
 
 def wake(ignored: Ignored, X: RawRows, position: int, rows: Rows) -> Reader:
@@ -246,7 +254,7 @@ def _written_reader(
         whole = [int(string) for string in distinct if string.lstrip("-").isdecimal()]
         may_be_code = may_be_code and _floats_merge(whole, len(cells))
     # If every cell has a mark, the two readings of 1.623 differ only in their scale.
-    is_settled = float in types or all("." in s or "," in s for s in distinct)
+    is_settled = float in types or all("." in s or "," in s or s in GAP_WORDS for s in distinct)
     found: NumberFormat | DateFormat | None
     try:
         found = find_number_format(
@@ -261,7 +269,9 @@ def _written_reader(
         ) from None
     if found is None:
         return None
-    words = stray_words(distinct, found.read) if max_strays else []
+    words = sorted(string for string in distinct if found.read(string) is None)
+    if isinstance(found, NumberFormat) and found.unit:  # another unit is an error, and no gap
+        words = [word for word in words if not read_number(word, found.decimal)[1]]
     if words:
         advice = "If its values are codes, name it in categorical_features."
         warn_of_gaps(name, "date" if isinstance(found, DateFormat) else "number", words, advice)
@@ -271,10 +281,6 @@ def _written_reader(
     return _date_reader(
         DateReader(gap_words=gap_words, day_first=found.day_first), X, position, rows
     )
-
-
-def stray_words(strings: list[str], parse: Callable[[str], object]) -> list[str]:
-    return sorted(string for string in strings if string.strip() and parse(string) is None)
 
 
 def _date_reader(reader: DateReader, X: RawRows, position: int, rows: Rows) -> DateReader:
@@ -288,7 +294,7 @@ def _date_reader(reader: DateReader, X: RawRows, position: int, rows: Rows) -> D
     return reader.with_varying_parts(dates) if len(dates) > 1 else reader
 
 
-def kind_of_strings(counts: Counter[str]) -> str:
+def _kind_of_strings(counts: Counter[str]) -> str:
     # The share of rows whose value occurs once estimates how often a new row's will be unseen.
     unseen = sum(count == 1 for count in counts.values()) / counts.total()
     sample = sorted(counts)[:: 1 + len(counts) // _SAMPLE_SIZE]

@@ -6,11 +6,12 @@ A reader is what training learnt about one column. Its fields are plain data, an
 import datetime as dt
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import ClassVar, TypeVar
+from itertools import compress
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,12 +26,22 @@ from skautkc._columns.rows import (
 )
 from skautkc._columns.text import hash_strings, plain_letters, plain_signs
 from skautkc._warn import warn_user
-from skautkc._written import DateFormat, NumberFormat
-
-_Value = TypeVar("_Value")
+from skautkc._written import (
+    CLOCK,
+    FLAGS,
+    GAP_WORDS,
+    OTHER_MARK,
+    DateFormat,
+    Spelling,
+    find_date_format,
+    is_money,
+    read_number,
+)
 
 MAX_STRAY_WORDS = 3
-_TRUTHS = {"false": 0.0, "true": 1.0}
+KEEP_AS_TEXT = "Load it as text, with text_columns= of load_features or dtype=str of pandas."
+_RESCALING = ("%", "‰", CLOCK)  # 25% may be 25 or 0.25
+_SEVERAL = -1  # in place of a category's code
 _DIGITS = re.compile(r"\d")
 _ISO_SEPARATOR = re.compile(r"^\s*(\d{4}-\d\d-\d\d).(?=\d)")  # any character may be one
 _DAY = np.timedelta64(1, "D")
@@ -69,22 +80,46 @@ class NumberReader:
         if cells.dtype.kind in "fiub":
             return cells.astype(np.float64, copy=False)[:, None]
         strings = as_strings(cells)
-        if self.decimal != ".":  # a real float among the strings was spelt with a point
-            for row, value in enumerate(X.values(position)):
-                if isinstance(value, float | np.floating | Decimal):
-                    strings[row] = strings[row].replace(".", self.decimal)
-        read = NumberFormat(self.decimal, self.unit).read
-
-        def parse(string: str) -> float | None:
-            number = read(string)
-            return _TRUTHS.get(string.strip().lower()) if number is None else number
-
+        for row, value in enumerate(X.values(position)):
+            if isinstance(value, float | np.floating | Decimal) and strings[row][-4:-3] == ".":
+                strings[row] += "0"  # so that a real 1.125 among the strings cannot be 1125
         advice = (
             "Give a number or leave the cell empty, or if its values are codes, name it in "
             "categorical_features."
         )
-        numbers = _parse_all(strings, parse, self, X.name(position), advice)
+        numbers = _parse_all(strings, self, X.name(position), advice)
         return finite(np.array(numbers, dtype=np.float64))[:, None]
+
+    def parse(self, cells: list[str]) -> list[float | None]:
+        """A cell that fits both marks has training's, unless the other reads more of the cells."""
+        readings = [read_number(cell, self.decimal) for cell in cells]
+        if n_strays := sum(number is None for number, _ in readings):
+            others = [read_number(cell, OTHER_MARK[self.decimal]) for cell in cells]
+            if sum(number is None for number, _ in others) < n_strays:
+                readings, others = others, readings
+            readings = [b if a[0] is None else a for a, b in zip(readings, others, strict=True)]
+        strange = [unit for unit in _RESCALING if unit != self.unit]
+        units = {self.unit, *(unit for _, unit in readings if unit not in strange)} - {""}
+        if len(units) > 1:
+            raise ValueError(f"the units {sorted(units)} are mixed, here or with training's")
+        return [
+            FLAGS.get(cell.strip().lower()) if number is None or unit in strange else number
+            for cell, (number, unit) in zip(cells, readings, strict=True)
+        ]
+
+    def check(self, spelling: Spelling, name: str | int) -> None:
+        """Refuse numbers that the loader took from another notation than training's."""
+        if spelling.unit not in ("", self.unit) and (self.unit or spelling.unit in _RESCALING):
+            raise ValueError(
+                f"Column {name!r} was loaded with the unit {spelling.unit!r}, but training had "
+                f"{repr(self.unit) if self.unit else 'none'}. Convert it in the file, or convert "
+                "it in the frame and call X.attrs.clear()."
+            )
+        if spelling.is_guess and spelling.decimal != self.decimal:
+            raise ValueError(
+                f"Column {name!r} was loaded with the decimal mark {spelling.decimal!r}, but its "
+                f"cells fit training's {self.decimal!r} too. Pass decimal= to load_features."
+            )
 
 
 @dataclass(frozen=True)
@@ -105,15 +140,18 @@ class DateReader:
         cells = X.column(position, as_written=self.is_local)
         if cells.dtype == DATE_TYPE:
             return cells
-        read = DateFormat(self.day_first).read
-
-        def parse(string: str) -> dt.datetime | None:
-            date = read(string) or read(_ISO_SEPARATOR.sub(r"\1T", string))
-            return date and naive(date, self.is_local)
-
         strings = ["" if string.strip() == "NaT" else string for string in as_strings(cells)]
         advice = "Give one like 2024-12-31, or a gap."
-        return np.array(_parse_all(strings, parse, self, X.name(position), advice), DATE_TYPE)
+        return np.array(_parse_all(strings, self, X.name(position), advice), DATE_TYPE)
+
+    def parse(self, cells: list[str]) -> list[dt.datetime | None]:
+        """In training's order of day and month, unless a cell shows that these have their own."""
+        found = DateFormat(self.day_first)
+        dates = [found.read(cell) or found.read(_ISO_SEPARATOR.sub(r"\1T", cell)) for cell in cells]
+        strays = [cell for cell, date in zip(cells, dates, strict=True) if date is None]
+        if any(DateFormat(order).read(cell) for cell in strays for order in (True, False)):
+            dates = list(map((find_date_format(cells, max_strays=len(cells)) or found).read, cells))
+        return [date and naive(date, self.is_local) for date in dates]
 
     def with_varying_parts(self, dates: np.ndarray) -> "DateReader":
         dates = dates[~np.isnat(dates)]
@@ -122,26 +160,26 @@ class DateReader:
 
 
 def _parse_all(
-    strings: list[str],
-    parse: Callable[[str], _Value | None],
-    reader: NumberReader | DateReader,
-    name: str | int,
-    advice: str,
-) -> list[_Value | None]:
+    strings: list[str], reader: NumberReader | DateReader, name: str | int, advice: str
+) -> list[object]:
     """None is a gap. A few stray words are gaps too, but a column of words is an error."""
     counts = Counter(string for string in strings if string.strip())
     filled = list(counts)
     if reader.gap_words:
         hashes = hash_strings(filled).tolist()
         filled = [s for s, key in zip(filled, hashes, strict=True) if key not in reader.gap_words]
-    values = dict(zip(filled, map(parse, filled), strict=True))
-    if strays := [string for string, value in values.items() if value is None]:
+    try:
+        values = dict(zip(filled, reader.parse(filled), strict=True))
+    except ValueError as error:
+        raise ValueError(f"In column {name!r}, {error}. Convert it to {reader.kind}s.") from None
+    if unread := [string for string, value in values.items() if value is None]:
+        strays = [string for string in unread if string.strip() not in GAP_WORDS]
         n_rows = sum(map(counts.__getitem__, strays))
         most = 0.5 if len(strays) <= MAX_STRAY_WORDS else 0.1
         if n_rows > max(1, most * counts.total()):
             advice = f"That column held {reader.kind}s in training. {advice}"
             raise UnreadableCellError(strings.index(strays[0]), repr(strays[0][:50]), advice)
-        warn_of_gaps(name, reader.kind, strays, advice)
+        warn_of_gaps(name, reader.kind, unread, advice)
     return list(map(values.get, strings))
 
 
@@ -156,7 +194,7 @@ class CategoryReader:
 
     Values seen once share code 0 with unseen ones, so that a model learns what a new value means.
     A code has several `keys`, which are hashes: one for its value, and others that lead to it from
-    the value without its accents, or as a number.
+    the value without its accents, or from the number or gap that a file's reader makes of it.
     """
 
     kind: ClassVar = "category"
@@ -166,19 +204,40 @@ class CategoryReader:
     joins_variants: bool = True
     prefix: int | None = None  # how much of a serial is read
     skips_digits: bool = False
+    unit: str = ""  # that the loader took from training's values
 
     def read(self, X: RawRows, position: int) -> np.ndarray:
         cells = X.column(position, as_written=self.joins_variants)
         strings = as_strings(cells)
         distinct = list(dict.fromkeys(strings))
         values = self.values(distinct)
-        codes = self._find(f"={value}" for value in values)
-        if not codes.all():
-            # A CSV reader may turn "007" into 7, and one gap turns booleans into floats.
-            for other_key in (_number_key, _plain_key)[cells.dtype.kind not in "fiub" :]:
-                codes = np.where(codes, codes, self._find(map(other_key, values)))
+        codes = self._codes(values, cells, X.spellings.get(position))
+        if not (codes.all() or position in X.spellings):
+            codes = np.where(codes, codes, self._find(map(_plain_key, values)))
+        if (codes == _SEVERAL).any():
+            string = distinct[codes.argmin()]
+            advice = f"Training had several categories that load as that. {KEEP_AS_TEXT}"
+            raise UnreadableCellError(strings.index(string), string or "a gap", advice)
         code_of = dict(zip(distinct, codes.tolist(), strict=True))
         return np.fromiter(map(code_of.__getitem__, strings), np.int64, len(strings))
+
+    def _codes(self, values: list[str], cells: np.ndarray, spelling: Spelling | None) -> np.ndarray:
+        """A small file may show only the values that look like numbers: "007", "5 kg" or "None"."""
+        codes = self._find(f"={value}" for value in values)
+        if cells.dtype.kind not in "fiub":
+            return codes
+        keys = [_number_key(value) if value else "#" for value in values]
+        loaded = self._find(keys)
+        if spelling is not None:
+            if spelling.unit not in ("", self.unit):  # $5 is 5, but 5 kg is not
+                loaded[[key not in ("#", "#0") for key in keys]] *= is_money(spelling.unit)
+                codes = self._find(key + spelling.unit for key in keys)
+                return np.where(codes, codes, loaded)
+            return np.where(loaded, loaded, codes)
+        # Otherwise a gap is a gap and 7 is "7", if training had them. But 1.1 may have been 1.10.
+        is_gap, is_fraction = np.array([[not v, "." in v] for v in values], bool).reshape(-1, 2).T
+        loaded[is_gap & ((loaded == _SEVERAL) | is_gap.all())] = 0
+        return np.where((codes == 0) | (is_fraction & (loaded == _SEVERAL)), loaded, codes)
 
     def values(self, strings: list[str]) -> list[str]:
         """What is left of each string once the way that it was typed is taken out."""
@@ -189,21 +248,50 @@ class CategoryReader:
         values = (value if len(value) <= 2 else value.casefold() for value in tidy)
         return [(_DIGITS.sub("", v) if self.skips_digits else v)[: self.prefix] for v in values]
 
-    def extended(self, cells: np.ndarray, min_rows: int) -> "CategoryReader":
-        """With the last codes for the new values that `min_rows` of these cells have."""
+    def extended(
+        self, X: RawRows, position: int, rows: np.ndarray | slice, min_rows: int
+    ) -> "CategoryReader":
+        """With the last codes for the new values that `min_rows` of these rows have."""
+        cells = X.column(position)[rows]
         counts: Counter[str] = Counter()
         written = Counter(as_strings(cells))
         for value, n_rows in zip(self.values(list(written)), written.values(), strict=True):
             counts[value] += n_rows
         values = sorted(value for value, n_rows in counts.items() if n_rows >= min_rows)
-        known = self._find(f"={value}" for value in values)
+        known = self._codes(values, cells, X.spellings.get(position))
         alike = self._find(map(_plain_key, values))
         new = [
             value
             for value, code, other in zip(values, known, alike, strict=True)
             if not code and (not other or counts[value] > 1)
         ]
-        return self.with_values(new, sorted(range(len(new)), key=lambda at: -counts[new[at]]))
+        reader = self.with_values(new, sorted(range(len(new)), key=lambda at: -counts[new[at]]))
+        is_written = cells.dtype == object and self.joins_variants and self.prefix is None
+        return reader._with_loaded_keys(list(written)) if is_written else reader
+
+    def _with_loaded_keys(self, strings: list[str]) -> "CategoryReader":
+        """With a key for each number or gap that the loader can make of these strings."""
+        codes_of = defaultdict(set)
+        own = self._find(f"={value}" for value in self.values(strings)).tolist()
+        for string, code in zip(strings, own, strict=True):
+            if string.strip() in GAP_WORDS:
+                codes_of["#"].add(code)
+            elif string.lower() in FLAGS:
+                codes_of[_number_key(string)].add(code)
+            for mark in ".," if _DIGITS.search(string) else "":
+                number, unit = read_number(string, mark)
+                if number is not None and abs(number) < 1e15:
+                    codes_of[f"#{spell(number)}{unit}"].add(code)
+        changed = {}
+        for (key, codes), old in zip(codes_of.items(), self._find(codes_of).tolist(), strict=True):
+            code = min(codes) if len(codes) == 1 and old in (0, *codes) else _SEVERAL
+            if code != old:
+                changed[key] = code
+        return self._with_keys(hash_strings(changed), list(changed.values())) if changed else self
+
+    def _with_keys(self, hashes: np.ndarray, codes: list[int]) -> "CategoryReader":
+        keys, first = np.unique(np.append(hashes, self.keys), return_index=True)
+        return replace(self, keys=keys, codes=np.append(codes, self.codes)[first].astype(np.int64))
 
     def with_values(self, values: list[str], precedence: Iterable[int]) -> "CategoryReader":
         """Where values share a key, it leads to the first of them in `precedence`."""
@@ -215,9 +303,11 @@ class CategoryReader:
             for key in keys + [_plain_key(values[at])] * self.joins_variants:
                 codes.setdefault(key, self.n_codes + at)
         codes.pop("", None)
-        hashes, first = np.unique(np.append(self.keys, hash_strings(codes)), return_index=True)
-        all_codes = np.append(self.codes, list(codes.values()))[first]
-        return replace(self, keys=hashes, codes=all_codes, n_codes=self.n_codes + len(values))
+        is_new = self._find(codes) == 0
+        reader = self._with_keys(
+            hash_strings(codes)[is_new], list(compress(codes.values(), is_new))
+        )
+        return replace(reader, n_codes=self.n_codes + len(values))
 
     def _find(self, keys: Iterable[str]) -> np.ndarray:
         hashes = hash_strings(keys)
@@ -233,7 +323,7 @@ def _plain_key(value: str) -> str:
 
 def _number_key(value: str) -> str:
     try:
-        number = spell(_TRUTHS[value.lower()] if value.lower() in _TRUTHS else float(value))
+        number = spell(FLAGS[value.lower()] if value.lower() in FLAGS else float(value))
     except ValueError:
         return ""
     return f"#{number}" if number and len(value) < 16 and "_" not in value else ""

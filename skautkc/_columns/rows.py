@@ -6,9 +6,11 @@ object array of `str`, with "" for a gap.
 """
 
 import datetime as dt
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cached_property
 from numbers import Complex, Integral, Real
 from typing import cast
 
@@ -19,6 +21,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from skautkc._validation import as_array
+from skautkc._written import SPELLINGS, Spelling
 
 DATE_TYPE = np.dtype("datetime64[us]")
 _NUMBERS = (Real, Decimal, np.bool_)
@@ -111,6 +114,18 @@ class RawRows:
         if "dtypes" not in self._cache:
             self._cache["dtypes"] = self.data.schema.dtypes()
         return self._cache["dtypes"][position]
+
+    @cached_property
+    def spellings(self) -> dict[int, Spelling]:
+        """For the columns that `load_features` made numbers of, if that changed their cells."""
+        native = self.data.to_native() if isinstance(self.data, nw.DataFrame) else None
+        noted = json.loads(getattr(native, "attrs", {}).get(SPELLINGS, "{}"))
+        return {
+            at: Spelling(*noted[name])
+            for at, name in enumerate(_listed(self.names) if noted else ())
+            if name in noted and (dtype := self.dtype(at))
+            if dtype.is_numeric() or dtype.is_boolean()
+        }
 
     def numeric_matrix(self) -> np.ndarray | sparse.csr_array | None:
         """All the cells at once, if their types say that they are numbers."""

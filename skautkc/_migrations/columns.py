@@ -13,13 +13,7 @@ import numpy as np
 
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, text
 from skautkc._columns.encoder import constant_columns
-from skautkc._columns.kinds import (
-    ColumnChoices,
-    Reader,
-    is_identifiers_name,
-    kind_of_strings,
-    stray_words,
-)
+from skautkc._columns.kinds import ColumnChoices, Reader
 from skautkc._columns.readers import CategoryReader, DateReader, Ignored, NumberReader
 from skautkc._columns.rows import DATE_TYPE, UnreadableCellError, as_strings, is_gap
 from skautkc._columns.sentences import SentenceModel
@@ -72,7 +66,11 @@ def _text(words: list[str], ngrams: list[str], idf: np.ndarray) -> text.TextRead
 
 
 # A checkpoint of format 2 is named by a hash of the encoded rows, so the rules below are frozen.
-# They also rest on `kind_of_strings` and `text.WORD`: copy those here before changing them.
+_SCRIPTS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+_UNSPACED = re.compile(f"[{_SCRIPTS}]")
+_WORD = re.compile(rf"(?:[^\W_{_SCRIPTS}]+|[{_MARKS}]+)+|[^\s\x00-\x7f]")
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|unnamed: 0|)|.*[a-z]I[Dd]")
 
 
 def fit_encoder_of_format_2(
@@ -121,7 +119,7 @@ def _fit_reader(X: RawRows, at: int, rows: np.ndarray | slice, choices: ColumnCh
     if kind not in ("number", "date"):
         return Ignored(cells.dtype.kind in "fiu" or bool(is_gap(cells).all()))
     strings = list(set(column.tolist())) if column.dtype == object else []
-    words = _hashes(stray_words(strings, _parse_number if kind == "number" else _parse_date))
+    words = _hashes(_stray_words(strings, _parse_number if kind == "number" else _parse_date))
     if kind == "number":
         return NumberReader(words)
     reader = DateReader(gap_words=words)
@@ -139,7 +137,7 @@ def _detect_kind(cells: np.ndarray, name: str | int, may_be_code: bool) -> str:
     counts = Counter(present.tolist())
 
     def nearly_all(parse: Callable[[str], object]) -> bool:
-        n_strays = len(stray_words(list(counts), parse))
+        n_strays = len(_stray_words(list(counts), parse))
         return not n_strays or n_strays <= min(3, len(counts) - 20)
 
     is_code = may_be_code and any(re.fullmatch(r"0\d+|\d{16,}", value) for value in counts)
@@ -148,12 +146,43 @@ def _detect_kind(cells: np.ndarray, name: str | int, may_be_code: bool) -> str:
         return _kind_of_whole_numbers(cells.astype(float), name) if is_whole else "number"
     if (cells == cells[0]).all():
         return "constant"
-    return "date" if nearly_all(_parse_date) else kind_of_strings(counts)
+    return "date" if nearly_all(_parse_date) else _kind_of_strings(counts)
+
+
+def _kind_of_strings(counts: Counter[str]) -> str:
+    unseen = sum(count == 1 for count in counts.values()) / counts.total()
+    sample = sorted(counts)[:: 1 + len(counts) // 1000]
+    n_words = np.mean([_count_words(value) for value in sample])
+    if (
+        n_words >= 5
+        or (n_words >= 2.5 and len(counts) > 50)
+        or (n_words >= 1.5 and unseen >= 0.1 and (len(counts) >= 20 or unseen > 0.5))
+    ):
+        return "text"
+    if len(counts) < 20 or unseen <= 0.5:
+        return "category"
+    joined = "".join(sample)
+    is_serial = sum(map(str.isdecimal, joined)) >= 0.15 * len(joined) or (
+        joined.isascii() and len(set(map(len, sample))) == 1
+    )
+    if is_serial:
+        return "identifier" if unseen > 0.95 else "category"
+    return "text"
+
+
+def _count_words(value: str) -> float:
+    spaced = sum(bool(re.search(r"[^\W\d_]", chunk)) for chunk in _UNSPACED.sub(" ", value).split())
+    return spaced + len(_UNSPACED.findall(value)) / 2
+
+
+def _stray_words(strings: list[str], parse: Callable[[str], object]) -> list[str]:
+    return sorted(string for string in strings if string.strip() and parse(string) is None)
 
 
 def _kind_of_whole_numbers(numbers: np.ndarray, name: str | int) -> str:
     n_rows, span = len(numbers), int(numbers.max()) - int(numbers.min()) + 1
-    is_serial = span <= min(10 * n_rows, n_rows**2 / 20) or is_identifiers_name(name)
+    is_named = isinstance(name, str) and _IDENTIFIER_NAME.fullmatch(name)
+    is_serial = span <= min(10 * n_rows, n_rows**2 / 20) or is_named
     return "identifier" if is_serial and 20 <= n_rows == len(np.unique(numbers)) else "number"
 
 
@@ -178,7 +207,7 @@ def _fit_text(texts: list[str]) -> text.TextReader:
     ngram_rows: Counter[str] = Counter()
     for cell in texts:
         cell = unicodedata.normalize("NFKC", cell).casefold()
-        words, chunks = text.WORD.findall(cell), [f" {chunk} " for chunk in cell.split()]
+        words, chunks = _WORD.findall(cell), [f" {chunk} " for chunk in cell.split()]
         word_rows.update({*words, *map(" ".join, pairwise(words))})
         ngram_rows.update(
             {c[i : i + n] for c in chunks for n in (3, 4) for i in range(len(c) - n + 1)}

@@ -103,7 +103,9 @@ def split_columns(matrix: np.ndarray | sparse.csr_matrix, request: Request) -> C
             )
         else:
             matrix = matrix[:, features]
-    names = None if sparse.issparse(matrix) else columns.feature_names(range(matrix.shape[1]))
+    names = (
+        None if sparse.issparse(matrix) else columns.feature_names(range(matrix.shape[1]), request)
+    )
     return Contents(matrix, labels, names)
 
 
@@ -226,7 +228,7 @@ def read_parquet(request: Request) -> Contents:
                 )
         is_single = all(str(dtype).lower() == "float32" for dtype in data.dtypes)
         data = data.to_numpy(np.float32 if is_single else np.float64, copy=True, na_value=np.nan)
-    return Contents(data, labels, columns.feature_names(features), left_out)
+    return Contents(data, labels, columns.feature_names(features, request), left_out)
 
 
 def _as_labels(column: "pd.Series", columns: Columns, position: int) -> np.ndarray:

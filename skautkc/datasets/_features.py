@@ -15,12 +15,14 @@ from sklearn.utils import Bunch
 from skautkc._optional import needs_extra
 from skautkc._validation import check_choice, check_count, check_flag
 from skautkc._warn import warn_user
+from skautkc._written import OTHER_MARK
 from skautkc.datasets import _arrays
 from skautkc.datasets._files import FORMATS, format_of
 from skautkc.datasets._labels import (
     check_label_array,
     clean_labels,
     describe_unlabelled,
+    find_nulls,
     find_unlabelled,
 )
 from skautkc.datasets._request import Column, Columns, Contents, Request
@@ -76,8 +78,8 @@ def load_features(
         has several columns. The arguments for text describe it too, unless `path` is a CSV,
         workbook or JSON file; `encoding` always does.
     columns : list of str or int, default=None
-        The features, in the order wanted; by default all columns but the target. In an ``.npz``,
-        one name chooses the features' array.
+        The features, in the order and letter case wanted; by default all columns but the target.
+        In an ``.npz``, one name chooses the features' array.
     drop : list of str or int, default=None
         Columns to leave out.
     format : {"csv", "workbook", "json", "parquet", "npy", "npz", "svmlight"}, default=None
@@ -110,7 +112,7 @@ def load_features(
         ``01067`` stay text. Parquet columns keep their types.
     text_columns : list of str or int, default=None
         Columns that stay as written: features of a frame that look like numbers, or the labels,
-        whose spellings are otherwise joined.
+        whose spellings are otherwise joined, and where ``NA`` among numeric codes is no label.
     skip_footer : int, default=None
         The number of lines below the table, not counting blank ones. By default they are found; 0
         says there are none.
@@ -141,10 +143,10 @@ def load_features(
     >>> from skautkc.datasets import load_features
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     file = pathlib.Path(folder, "agents.csv")
-    ...     _ = file.write_text("height;weight;Code\\n1.8;76;007\\n1.6;;NA\\n")
+    ...     _ = file.write_text("height;weight;Code\\n1.8;76;007\\n1.6;;X9\\n")
     ...     agents = load_features(file, target="code")
     >>> agents.data.tolist(), agents.target.tolist(), agents.feature_names
-    ([[1.8, 76.0], [1.6, nan]], ['007', 'NA'], ['height', 'weight'])
+    ([[1.8, 76.0], [1.6, nan]], ['007', 'X9'], ['height', 'weight'])
     """
     for name, flag in [("return_X_y", return_X_y), ("mmap", mmap), ("zero_based", zero_based)]:
         check_flag(flag, name)
@@ -161,7 +163,7 @@ def load_features(
         as_frame=check_flag(as_frame, "as_frame"),
         header=None if header is None else check_flag(header, "header"),
         delimiter=_check_delimiter(delimiter),
-        decimal=decimal or {".": ",", ",": "."}.get(thousands or ""),
+        decimal=decimal or OTHER_MARK.get(thousands or ""),
         encoding=_check_encoding(encoding),
         skip_rows=_check_lines(skip_rows, "skip_rows"),
         skip_footer=_check_lines(skip_footer, "skip_footer"),
@@ -214,10 +216,13 @@ def load_features(
         described = replace(request, path=label_file, drop=(), text_columns=(), as_frame=False)
         contents.target = _read_labels(plain if format in _CELL_FORMATS else described, contents)
 
-    data, labels = _labelled_rows(contents, replace(request, path=label_file or file))
+    is_as_written = text_features != request.text_columns
+    data, labels = _labelled_rows(
+        contents, replace(request, path=label_file or file), is_as_written
+    )
     if contents.left_out:
         warn_user(f"{file}: left out {'; '.join(contents.left_out)}.")
-    if labels is not None and text_features == request.text_columns:
+    if labels is not None and not is_as_written:
         labels = clean_labels(labels, label_file or file)
     classes = None if labels is None or return_X_y else np.unique(labels)
     if as_frame:
@@ -227,6 +232,7 @@ def load_features(
             import pandas as pd
         data, labels = pd.DataFrame(data, copy=False), None if labels is None else pd.Series(labels)
         data.index, data.columns = pd.RangeIndex(len(data)), contents.feature_names
+        data.attrs.update(contents.attrs)
     if return_X_y:
         return data, labels
     return Bunch(
@@ -271,7 +277,7 @@ def _read_labels(request: Request, features: Contents) -> np.ndarray | None:
 
 
 def _labelled_rows(
-    contents: Contents, request: Request
+    contents: Contents, request: Request, is_as_written: bool
 ) -> tuple["np.ndarray | csr_matrix | pd.DataFrame", np.ndarray | None]:
     data, labels, n_rows = contents.data, contents.target, contents.data.shape[0]
     if labels is None:
@@ -281,7 +287,8 @@ def _labelled_rows(
             f"There are {n_rows} rows of features, but {request.path} has {len(labels)} labels. If "
             "the labels have a header, pass its name as target=."
         )
-    if (missing := find_unlabelled(labels)).any():
+    missing = find_unlabelled(labels)
+    if (missing := missing if is_as_written else missing | find_nulls(labels)).any():
         fault = describe_unlabelled(missing, np.arange(1, n_rows + 1), request, "row")
         if isinstance(data, np.memmap):
             raise ValueError(f"{request.path}: to leave out {fault}, pass mmap=False.")

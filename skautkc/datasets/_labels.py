@@ -8,9 +8,11 @@ import numpy as np
 
 from skautkc._validation import list_labels
 from skautkc._warn import warn_user
+from skautkc._written import NULLS, SHEET_ERRORS
 from skautkc.datasets._request import Request, fold
 
 LABEL_HEADINGS = {"label", "labels", "class", "target", "category"}
+_NUMERIC_CODE = re.compile(r"-?\d[-\d. ]*|\d\.\d+e[-+]\d+")
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0|-?\d\.\d{18}e[-+]\d\d")
 
 
@@ -43,6 +45,15 @@ def find_unlabelled(labels: np.ndarray) -> np.ndarray:
     if values.dtype == object:
         return np.array([not label.strip() for label in values.tolist()], bool)
     return np.ma.getmaskarray(labels) | (values != values)
+
+
+def find_nulls(labels: np.ndarray) -> np.ndarray:
+    """Where a program wrote that there is no label. Only among numeric codes is NA no class."""
+    distinct = set(labels.tolist()) if labels.dtype.kind in "UO" else set()
+    others = {label.strip() for label in distinct} - NULLS - {""}
+    nulls = NULLS if others and all(map(_NUMERIC_CODE.fullmatch, others)) else SHEET_ERRORS
+    found = [label for label in distinct if label.strip() in nulls]
+    return np.isin(labels, found) if found else np.zeros(len(labels), bool)
 
 
 def describe_unlabelled(
@@ -84,7 +95,7 @@ def clean_labels(labels: np.ndarray, source: Path) -> np.ndarray:
             "To keep the labels as written, name their column in text_columns=."
         )
     floats = [label for label in cleaned if _WHOLE_FLOAT.fullmatch(label)]
-    if floats and all(label.isdecimal() or label == "nan" for label in cleaned.keys() - floats):
+    if floats and all(map(str.isdecimal, cleaned.keys() - floats)):
         warn_user(
             f"{source}: whole-number labels are written as floats, such as {floats[0]!r}, and stay "
             "text, which matches no other spelling of the number. Save them as integers "

@@ -10,14 +10,15 @@ from statistics import mode
 
 import numpy as np
 
-from skautkc._written import DateFormat, NumberFormat, find_number_format
+from skautkc._written import FLAGS, GAP_WORDS, UNIT, DateFormat, read_number
 from skautkc.datasets._cells import Cells, used_width
 from skautkc.datasets._labels import LABEL_HEADINGS
 from skautkc.datasets._request import Columns, Request, fold, shorten
-from skautkc.datasets._values import FLAGS, GAP_WORDS, Body
+from skautkc.datasets._values import Body
 
 _HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS = 100, 40, 20
 _GAP, _VALUE, _WORD = range(3)
+_NAME = re.compile(r"\W*[^\W\d].*|[^\d]+", re.DOTALL)  # unlike 90+ or <5
 
 
 class Head:
@@ -46,7 +47,7 @@ class Head:
         self._n_words = (self._kinds[:, self.typed] == _WORD).sum(axis=1)
 
         header = self._find_header()
-        n_above = 0 if header is None else header + 1 + self._holds_units(header + 1)
+        n_above = 0 if header is None else header + 1 + self._count_subheadings(header + 1)
         self.samples = self.rows[n_above:]
         if not self.samples:
             raise ValueError(f"{request.path} has no rows of data.")
@@ -61,9 +62,7 @@ class Head:
     def kind(self, cell: str) -> int:
         if cell in GAP_WORDS or cell in self.request.na_values:
             return _GAP
-        if cell.lower() in FLAGS or NumberFormat().read(cell) is not None:
-            return _VALUE
-        if find_number_format([cell], decimal=".", codes=False):
+        if cell.lower() in FLAGS or any(read_number(cell, mark)[0] is not None for mark in ".,"):
             return _VALUE
         return _VALUE if DateFormat(True).read(cell) or DateFormat(False).read(cell) else _WORD
 
@@ -138,16 +137,25 @@ class Head:
         fractions = [re.search("[.,]", "".join(row)) for row in self._grid[1:, self.typed]]
         return whole == list(range(len(whole))) or (rises and bool(fractions) and all(fractions))
 
-    def _holds_units(self, row: int) -> bool:
-        """Whether a row has words above values, and nothing that a sample would have."""
+    def _count_subheadings(self, row: int) -> int:
+        """How many rows, from this one, plainly belong to the header."""
         if row >= len(self.rows) - 1 or len(self.seen) < 2 or self.request.skip_rows is not None:
-            return False
+            return 0
+        # Survey tools add a row of questions, and one with a JSON object for each column.
+        has_objects = [all(re.fullmatch("{.*}", c) for c in cells) for cells in self._grid[row:]]
+        if has_objects[:3] == [False, True, False] and not self._n_values[row]:
+            return 2
+        words = [cell.strip("()[]") for cell in self._grid[row, self._kinds[row] == _WORD]]
+        # One letter is as often a size or a grade.
+        has_unit = any(UNIT.fullmatch(word) and not re.fullmatch(r"\w", word) for word in words)
         has_text = any(re.match(r"[^(\[]*\w", cell) for cell in self._grid[row, ~self.typed])
-        has_only_words = self._n_words[row] and not self._n_values[row]
-        return bool(has_only_words) and not has_text and not self._recurs(row)
+        is_named = all(map(_NAME.fullmatch, words)) and not self._n_values[row]
+        return int(has_unit and is_named and not has_text and not self._recurs(row))
 
 
-def find_margins(head: Head, body: Body, is_unlabelled: np.ndarray) -> list[int]:
+def find_margins(
+    head: Head, body: Body, is_unlabelled: np.ndarray, target: int | None
+) -> list[int]:
     """The rows at either end of the body that are titles, totals or notes."""
     request, is_sample, margins = head.request, body.n_filled > 0, []
     for step, argument in [(-1, "skip_footer"), (1, "skip_rows")]:
@@ -158,7 +166,7 @@ def find_margins(head: Head, body: Body, is_unlabelled: np.ndarray) -> list[int]
         n_apart = 1 + np.flatnonzero(np.abs(np.diff(order)) > 1).max(initial=-1)
         n_apart *= n_apart <= min(_MARGIN_ROWS, len(order) / 2)
         for count, row in enumerate(order[:-1][:_MARGIN_ROWS], 1):
-            is_margin = _is_margin(row, head, body, is_sample, is_apart=count <= n_apart)
+            is_margin = _is_margin(row, head, body, is_sample, target, count <= n_apart)
             if is_margin or (is_margin is None and is_unlabelled[row]):
                 is_sample[row] = False
                 margins.append(row)
@@ -177,30 +185,42 @@ def find_margins(head: Head, body: Body, is_unlabelled: np.ndarray) -> list[int]
 
 
 def _is_margin(
-    row: int, head: Head, body: Body, is_sample: np.ndarray, is_apart: bool
+    row: int, head: Head, body: Body, is_sample: np.ndarray, target: int | None, is_apart: bool
 ) -> bool | None:
     """Whether a row at an end of the table is a total or a note, or None in doubt."""
     texts = {i: text for i, text in body.texts.items() if np.isnan(body.numbers[row, i])}
     cells = {i: cell for i, text in texts.items() if (cell := text.cells[text.codes[row]].strip())}
-    words = {position for position, cell in cells.items() if head.kind(cell) == _WORD}
-    is_misplaced = bool(words.intersection(np.array(head.seen)[head.typed]))
+    words = {position: cell for position, cell in cells.items() if head.kind(cell) == _WORD}
+    typed = np.array(head.seen)[head.typed].tolist()
+    is_misplaced, width = not words.keys().isdisjoint(typed), body.columns.width
     recurs = any(np.count_nonzero(texts[i].codes == texts[i].codes[row]) > 1 for i in cells)
     if recurs and not is_misplaced:
         return False
-    if is_apart and body.n_cells[row] != body.columns.width and is_misplaced:
+    is_ragged = body.n_cells[row] != width
+    if is_apart and is_ragged and is_misplaced:
         return True
-    if words and body.n_filled[row] == 1 < body.columns.width:
-        inner = np.trim_zeros(body.n_filled[is_sample] - 1)
-        # A note starts at the left. Further right, one cell is a sample with gaps.
-        is_usual = 0 not in words or not (len(inner) and inner.all())
-        return not recurs and (is_misplaced or (not is_usual and (bool(is_apart) or None)))
-    is_total = _is_total(row, body, is_sample, bool(words), is_misplaced)
+    # A note starts at the left. Further right, one cell is a sample with gaps.
+    if 0 in words and body.n_filled[row] == 1 < width and not recurs:
+        n_words = len(words[0].split())
+        is_prose = n_words > 2 and (
+            is_misplaced or sum(len(cell.split()) > 2 for cell in texts[0].cells) == 1
+        )
+        is_bare = width > 4 and np.trim_zeros(body.n_filled[is_sample] - 1).all()
+        # A sample may show any one of these signs.
+        n_signs = sum(map(bool, [is_misplaced, is_prose, is_bare, is_apart, is_ragged]))
+        if target == 0 and not is_ragged:
+            return None if n_signs or width > 2 else False
+        return n_signs > 2 or (None if n_signs == 2 or is_ragged else False)
+    names = [words.get(position, "") for position in typed]
+    if not recurs and len(set(names)) > 1 and all(map(_NAME.fullmatch, names)):
+        return None  # perhaps a second header, or units in words
+    is_total = _is_total(row, body, is_sample, len(set(words.values())), is_misplaced)
     # A currency recurs in a total, and a class in a sample.
     return None if recurs and is_total else is_total
 
 
 def _is_total(
-    row: int, body: Body, is_sample: np.ndarray, has_words: bool, is_misplaced: bool
+    row: int, body: Body, is_sample: np.ndarray, n_words: int, is_misplaced: bool
 ) -> bool | None:
     summed = np.flatnonzero(np.isfinite(body.numbers[row]) & (body.numbers[row] != 0))[:8]
     own, terms = body.numbers[row, summed], body.numbers[:, summed]
@@ -211,12 +231,12 @@ def _is_total(
     n_terms = is_term[:, is_sum].sum(axis=0) - 1
     if 2 * is_sum.sum() < len(own) or n_terms[n_terms > 1].sum() < 3:
         return False
+    # So do small and round numbers.
+    is_unlikely = sum(len(f"{abs(total):g}".strip("0.")) for total in own[is_sum]) > 3
     is_sparse = body.n_filled[row] < np.median(body.n_filled[is_sample])
-    is_unlikely = np.log10(abs(own[is_sum])).sum() >= 2  # small numbers add up by chance, too
-    if is_misplaced and is_sum.sum() > 1:
+    if is_unlikely and n_words < 2 and (is_misplaced or (is_sparse and is_sum.sum() > 1)):
         return True
-    is_set_off = is_misplaced or is_sparse or (has_words and is_sum.sum() > 1)
-    return True if is_set_off and is_unlikely else None
+    return None if is_unlikely or is_sparse or n_words < 2 or n_terms.max() > 4 else False
 
 
 def find_blank_samples(body: Body, is_sample: np.ndarray) -> np.ndarray:

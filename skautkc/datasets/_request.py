@@ -54,6 +54,7 @@ class Contents:
     target: np.ndarray | None
     feature_names: list[str] | None
     left_out: list[str] = field(default_factory=list)
+    attrs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -135,11 +136,12 @@ class Columns:
             raise ValueError(f"{self.path}: no column is left as a feature.{self.advice}")
         return features, target
 
-    def feature_names(self, features: Sequence[int]) -> list[str]:
-        """Without a header, what scikit-learn calls features that have no names."""
+    def feature_names(self, features: Sequence[int], request: Request) -> list[str]:
+        """As `columns` spells them, which a model may expect. Without a header, scikit-learn's."""
         if not self.names:
             return [f"x{position}" for position in range(len(features))]
-        return [self.distinct_names[position] for position in features]
+        asked = {self.find(key): key for key in request.columns or () if isinstance(key, str)}
+        return [asked.get(position, self.distinct_names[position]) for position in features]
 
     def describe(self, position: int) -> str:
         if not self.names:

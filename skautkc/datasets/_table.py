@@ -1,5 +1,6 @@
 """From a file's cells to features and labels."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from skautkc._validation import list_labels
 from skautkc._warn import warn_user
-from skautkc._written import NumberFormat, find_number_format
+from skautkc._written import MEASURE, SPELLINGS, NumberFormat, Spelling
 from skautkc.datasets._cells import Cells
 from skautkc.datasets._labels import (
     LABEL_HEADINGS,
@@ -48,7 +49,7 @@ def read_table(cells: Cells, request: Request) -> Contents:
         )
         body.numbers[:, position] = readings[position].numbers[text.codes]
 
-    keep, margins = body.n_filled > 0, find_margins(head, body, is_unlabelled)
+    keep, margins = body.n_filled > 0, find_margins(head, body, is_unlabelled, target)
     keep[margins] = False
     if (ragged := np.flatnonzero(keep & (body.n_cells != head.width))).size:
         raise ValueError(
@@ -85,8 +86,20 @@ def read_table(cells: Cells, request: Request) -> Contents:
         if (number := NumberFormat("," if "," in mark else ".").read(mark)) is not None:
             body.numbers[body.numbers == number] = np.nan
     dtypes |= dict.fromkeys(as_written, object)
-    data = _frame(body, features, dtypes, request) if request.as_frame else _take(body, features)
-    return Contents(data, labels, columns.feature_names(features), left_out)
+    names = columns.feature_names(features, request)
+    if not request.as_frame:
+        return Contents(_take(body, features), labels, names, left_out)
+    # The model must know the unit and the mark, to tell when a later file has others.
+    is_respelt = body.is_respelt | (body.has_fraction & (notation.plain_mark == ","))
+    for i in readings:
+        is_respelt[i] = dtypes[i] is not bool or np.isnan(body.numbers[:, i]).any()
+    spellings = {
+        name: readings[i].spelling if i in readings else Spelling(notation.plain_mark)
+        for i, name in zip(features, names, strict=True)
+        if is_respelt[i] and dtypes.get(i) is not object
+    }
+    attrs = {SPELLINGS: json.dumps(spellings)} if spellings else {}  # pandas copies these often
+    return Contents(_frame(body, features, dtypes, request), labels, names, left_out, attrs)
 
 
 def read_labels(cells: Cells, request: Request, n_rows: int) -> Contents:
@@ -96,8 +109,9 @@ def read_labels(cells: Cells, request: Request, n_rows: int) -> Contents:
     labels = np.asarray(contents.target)
     filled = labels[~find_unlabelled(labels)]
     first, *others = filled.tolist() or [""]
-    if not is_known and first not in others and NumberFormat().read(first) is None:
-        if fold(first) in LABEL_HEADINGS or find_number_format(others, decimal=".", codes=False):
+    read = NumberFormat().read
+    if not is_known and first not in others and read(first) is None:
+        if fold(first) in LABEL_HEADINGS or (others and None not in map(read, others)):
             return read_labels(cells, replace(request, header=True), n_rows)
         if n_rows in (len(labels) - 1, len(filled) - 1):
             raise ValueError(
@@ -147,6 +161,11 @@ def _settle(position: int, reading: Reading, body: Body, request: Request) -> ty
     if not (words := np.flatnonzero(reading.is_word[text.codes])).size:
         if reading.doubt:
             raise ValueError(f"{where}: {reading.doubt}. Pass decimal='.' or decimal=','.")
+        if not request.as_frame and MEASURE.fullmatch(unit := reading.spelling.unit):
+            raise ValueError(
+                f"{where} has the unit {unit!r}. An array cannot keep it, so a file in another "
+                "unit would go unnoticed. Pass as_frame=True."
+            )
         return reading.dtype
     cell = shorten(text.cells[text.codes[words[0]]])
     fault = f"{where}, line {body.lines[words[0]]}: {cell!r} is not a number"

@@ -14,16 +14,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skautkc._written import CLOCK, NumberFormat, find_number_format
+from skautkc._written import (
+    CLOCK,
+    FLAGS,
+    GAP_WORDS,
+    OTHER_MARK,
+    NumberFormat,
+    Spelling,
+    find_number_format,
+    read_number,
+)
 from skautkc.datasets._cells import Cells, read_regular_csv, used_width
 from skautkc.datasets._request import Columns, Request
 
-# These mark a gap only among numbers. Among words, NA is Namibia.
-_GAPS = "NA N/A n.a. NaN NULL None nil missing unknown ? - -- \u2013 \u2014 . \\N <NA>"
-_ERRORS = "#N/A #DIV/0! #VALUE! #REF! #NUM! #NAME? #NULL!"
-_CASES = str, str.lower, str.upper, str.capitalize
-GAP_WORDS = {case(word) for word in f" {_GAPS} {_ERRORS}".split(" ") for case in _CASES}
-FLAGS = {"true": 1.0, "false": 0.0}
 BATCH_CELLS = 30_000
 LONG_COLUMN = 5000  # bytes of the file; below that, Arrow's cost for each column is not repaid
 _MAX_STRAYS = 8
@@ -47,7 +50,8 @@ class Reading(NamedTuple):
     numbers: np.ndarray
     is_word: np.ndarray
     dtype: type
-    doubt: str
+    doubt: str = ""
+    spelling: Spelling = Spelling()
 
 
 class Sighted(NamedTuple):
@@ -58,7 +62,7 @@ class Sighted(NamedTuple):
     number: np.ndarray
     fraction: np.ndarray
     tenths: np.ndarray  # 1.1
-    padded: np.ndarray  # 1.10
+    padded: np.ndarray  # 1.10, or 1.0
     cents: np.ndarray  # 1.05
     fine: np.ndarray  # negative, or with three decimals or more, unlike any code
     grouped: np.ndarray  # 1.623, which may be 1623
@@ -109,7 +113,7 @@ class Notation:
             is_number,
             decimals > 0,
             decimals == 1,
-            (decimals == 2) & is_padded,
+            (decimals > 0) & is_padded,
             (decimals == 2) & (numbers - np.floor(numbers) < 0.095),
             (decimals > 2) | (numbers < 0),
             is_grouped & (self.request.decimal is None),
@@ -123,21 +127,15 @@ class Notation:
         first = [cells[index] for index in deciding[:200]]
         is_text = len(first) == 200 and not find_number_format(first, max_strays=100, decimal=".")
         if is_text and self.request.as_frame:  # which spares reading every text
-            return Reading(np.full(len(cells), np.nan), np.zeros(len(cells), bool), object, "")
+            return Reading(np.full(len(cells), np.nan), np.zeros(len(cells), bool), object)
         cells = ["" if cell in self.gaps else cell for cell in map(str.strip, cells)]
         filled, doubt = list(filter(None, (cells[index] for index in deciding))), ""
         try:
             found = self._find_format(filled, self._likely_mark(filled))
         except ValueError as error:  # which matters only if the column turns out to be numbers
             found, doubt = self._find_format(filled, "."), str(error)
-        if (
-            found is None
-            and not self.request.as_frame
-            and not FLAGS.keys() & map(str.lower, filled)
-        ):
-            found = NumberFormat(
-                self.plain_mark
-            )  # so that the error names a cell that is no number
+        if not (found or self.request.as_frame or FLAGS.keys() & map(str.lower, filled)):
+            found = NumberFormat(self.plain_mark)  # so that the error names the right cell
         if found is None or (found.unit == CLOCK and self.request.as_frame):
             values = [FLAGS.get(cell.lower()) if cell else np.nan for cell in cells]
             dtype: type = bool if filled else object
@@ -147,15 +145,17 @@ class Notation:
         numbers, is_word = np.array(values, float), np.array([value is None for value in values])
         if found and found.unit == "%":  # 0.5 beside 50% may be on another scale
             is_word |= (abs(numbers) > 0) & ["%" not in cell for cell in cells]
-        return Reading(numbers, is_word, dtype, doubt)
+        decimal, unit = found or NumberFormat()
+        marked = [cell for cell in filled if "." in cell or "," in cell]
+        is_guess = all(read_number(cell, OTHER_MARK[decimal])[0] is not None for cell in marked)
+        spelling = Spelling(decimal, unit, is_guess and bool(marked) and not self.request.decimal)
+        return Reading(numbers, is_word, dtype, doubt, spelling)
 
     def _likely_mark(self, cells: list[str]) -> str | None:
         if self.request.decimal or any("," in cell for cell in cells):
             return self.shown
         is_mixed = any(cell.isdecimal() and cell != "0" for cell in cells)
-        # Files with decimal commas have other delimiters, and mostly semicolons.
-        is_point = self.delimiter == "," or (self.delimiter != ";" and not is_mixed)
-        mark = "." if is_point else self.shown
+        mark = "." if self.delimiter == "," else self.shown
         # Who writes 44 for a whole number does not write 2.090 for a fraction.
         is_padded = is_mixed and any(re.search(r"\.\d\d0$", cell) for cell in cells)
         return None if mark == "." and is_padded else mark
@@ -188,6 +188,7 @@ class Body:
     numbers: np.ndarray
     texts: dict[int, Text]
     has_fraction: np.ndarray  # for each column
+    is_respelt: np.ndarray  # for each column: whether its numbers no longer show its cells
     lines: np.ndarray
     n_cells: np.ndarray
     n_filled: np.ndarray
@@ -301,8 +302,9 @@ class Body:
             facts.append((lines, n_cells, n_filled))
         self.numbers.resize((n_rows, width), refcheck=False)
         self.lines, self.n_cells, self.n_filled = map(np.concatenate, zip(*facts, strict=True))
-        self.has_fraction, self.texts = Sighted(*seen).fraction, dict[int, Text]()
-        for index in np.flatnonzero((self._is_text | ~Sighted(*seen).is_plain)[others]):
+        sighted, self.texts = Sighted(*seen), dict[int, Text]()
+        self.has_fraction, self.is_respelt = sighted.fraction, sighted.gap_word | sighted.padded
+        for index in np.flatnonzero((self._is_text | ~sighted.is_plain)[others]):
             column = pa.concat_arrays([strings.slice(index * n, n) for strings, n in kept])
             encoded = column.dictionary_encode()
             text = Text(encoded.dictionary.to_pylist(), np.asarray(encoded.indices))

@@ -153,6 +153,52 @@ def test_a_few_stray_words_are_gaps_and_a_column_of_words_is_an_error():
         encode(encoder, column(["4", "old", "young"]))
 
 
+@pytest.mark.parametrize(
+    ("later", "numbers"),
+    [
+        (["$80.00"], [80]),
+        (["63,4"], [63.4]),
+        ([1.125, "63,4", "0,5"], [1.125, 63.4, 0.5]),
+        (["1.201", "3,50"], [1201, 3.5]),
+        (["2 kg", "3", "1,200.5 kg"], [2, 3, 1200.5]),
+    ],
+)
+def test_plain_numbers_may_be_written_at_prediction(later, numbers):
+    encoder = fit(column([1.5, 2.0]))[0]
+    assert encode(encoder, [{"x": cell} for cell in later]).numbers[:, 0].tolist() == numbers
+
+
+@pytest.mark.parametrize(
+    ("training", "later", "message"),
+    [
+        (["500 g", "20 g"], ["2 kg"], r"column 'x', the units \['g', 'kg'\]"),
+        (["$5", "$6"], ["$7"] * 30 + ["€7"], "units"),
+        ([0.25, 0.5], ["25%", "50%"], "'25%', first in row 0"),
+        (["2024-01-31", "2024-02-01"], ["02/11/2024"], "column 'x', day and month"),
+        (["31/01/2024", "01/02/2024"], ["1/31/2024", "31/1/2024", "3/2/2024"], "day and month"),
+    ],
+)
+def test_another_unit_and_doubt_are_errors_at_prediction(training, later, message):
+    with pytest.raises(ValueError, match=message):
+        encode(fit(column(training))[0], column(later))
+
+
+@pytest.mark.parametrize("training", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y"])
+@pytest.mark.parametrize("later", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y"])
+def test_a_later_column_of_dates_may_have_its_own_format(training, later):
+    encoder, table = fit(column(DAYS.strftime(training)))
+    assert_same(encode(encoder, column(DAYS.strftime(later))), table)
+
+
+@pytest.mark.parametrize("values", [["1.5", "2", "7"], ["2024-01-31", "2024-03-02", "2024-04-05"]])
+def test_gap_words_are_gaps_however_many_they_are(values):
+    with pytest.warns(UserWarning, match="'n/a' in it will be read as gaps"):
+        encoder, table = fit(column([*values, "n/a"]))
+    assert_same(table, fit(column([*values, None]))[1])
+    with pytest.warns(UserWarning, match="will be read as gaps"):
+        assert np.isnan(encode(encoder, column(["NULL", "NULL", "#N/A"])).numbers).all()
+
+
 def test_booleans_may_be_spelt_at_prediction():
     encoder = fit(pd.DataFrame({"x": [True, False]}))[0]
     assert encode(encoder, column(["False", " TRUE"])).numbers.tolist() == [[0], [1]]

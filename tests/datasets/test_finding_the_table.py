@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
@@ -28,6 +28,10 @@ SURROUNDED = {
     "sep line": ("sep=;\n" + (HEADER + BODY).replace(",", ";"), "1"),
     "two-row header": ("Details,,Values,Values,\n" + HEADER + BODY, "1"),
     "units": (HEADER + ",,EUR,-,\n" + BODY, "2"),
+    "survey": (
+        HEADER + "When,What,Cost,Number,Who\n" + ",".join(['{"id":7}'] * 5) + "\n" + BODY,
+        "2, 3",
+    ),
     "total": (HEADER + BODY + "合計,,481,16,\n", "6"),
     "total named among the labels": (HEADER + BODY + ",,481,16,Summe\n", "6"),
     "total on top": (HEADER + ",All,481,16,\n" + BODY, "2"),
@@ -93,45 +97,70 @@ def test_ordinary_rows_at_the_ends_load_without_a_word(write, content):
     assert len(load_features(write(content), target=0, header=False).data) == content.count("\n")
 
 
+@pytest.mark.parametrize(
+    ("content", "target"),
+    [
+        ("age,job\n34,nurse\n55,cook\n21,clerk\n90+,\n", None),
+        ("age,income\n90+,refused\n34,200\n55,300\n21,100\n", None),
+        ("age,income\nrefused,refused\n34,200\n55,300\n21,100\n", None),
+        ("size,colour\nm,\n10,red\n12,blue\n14,red\n", None),
+        ("a,b,c,y\nchair,50,1,a\ntable,100,1,a\nlamp,150,1,b\nsofa,300,3,c\n", "y"),
+        ("id,answer\nR38,nurse\nR39,cook\nR40,\n", None),
+        ("id,a,b,c,d\nR1,,,,\nR2,1,2,3,4\nR3,5,6,7,8\nR4,,,,\n", None),
+    ],
+)
+def test_odd_samples_are_kept(write, content, target):
+    with warnings.catch_warnings(action="ignore"):  # of words among numbers
+        loaded = load_features(write(content), target=target, as_frame=True)
+    assert len(loaded.data) == content.count("\n") - 1
+
+
+def test_a_second_header_is_no_sample(write):
+    with pytest.raises(ValueError, match=r"line 2 could be a sample.*skip_rows=0"):
+        load_features(write(HEADER + "When,What,Cost,Number,Who\n" + BODY), target="team")
+
+
 @st.composite
 def tables_with_an_odd_end(draw):
-    """Samples, of which the first or last has gaps, stray words, sums or a class of its own."""
-    kinds = draw(st.lists(st.sampled_from(["text", "whole", "price"]), min_size=1, max_size=4))
+    """Samples, of which the first or last has gaps, stray words or sums, and any class or none."""
+    kinds = draw(st.lists(st.sampled_from(["text", "round", "price"]), min_size=1, max_size=5))
     random = np.random.default_rng(draw(st.integers(0, 99)))
     make = {
         "text": lambda: f"item {random.integers(1000)}",
-        "whole": lambda: int(random.integers(5)),
+        "round": lambda: 50 * int(random.integers(5)),
         "price": lambda: int(random.integers(9999)) / 4,
     }
     rows = [
-        [*(make[kind]() for kind in kinds), "ab"[row % 2]] for row in range(draw(st.integers(4, 9)))
+        [*(make[kind]() for kind in kinds), "ab"[row % 2]] for row in range(draw(st.integers(3, 9)))
     ]
-    label, odd = draw(st.sampled_from(["a", "rare", "Total"])), []
-    for kind, column in zip(kinds, zip(*rows, strict=True), strict=False):
-        cells = ["", "n/a", "see note", "Total", 0, 1e9, make[kind]()]
-        # With a class of its own, a row of sums is a total as far as anyone can tell.
-        odd.append(
-            draw(
-                st.sampled_from(
-                    cells + [sum(column)] * 3 if kind != "text" and label == "a" else cells
-                )
-            )
-        )
-    rows.insert(draw(st.sampled_from([0, len(rows)])), [*odd, label])
+    words = st.sampled_from(["n/a", "90+", "refused", "see note", "Total", "m"])
+    columns = list(zip(kinds, zip(*rows, strict=True), strict=False))
+    odd = {
+        "one cell": [draw(words | st.just(make[kinds[0]]())), *[""] * (len(kinds) - 1)],
+        "words": [draw(words) for _ in kinds],
+        "sums": [make[kind]() if kind == "text" else sum(cells) for kind, cells in columns],
+        "any": [draw(words | st.sampled_from(["", 0, 1e9, make[kind]()])) for kind in kinds],
+    }
+    oddity = draw(st.sampled_from(list(odd)))
+    # Sums with no label are a total, as far as anyone can tell.
+    label = draw(st.sampled_from(["a", "rare", "Total"] + [""] * 3 * (oddity != "sums")))
+    rows.insert(draw(st.sampled_from([0, len(rows)])), [*odd[oddity], label])
     return rows
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(
     tables_with_an_odd_end(), st.sampled_from(["named", "by position", "no target", "no header"])
 )
 def test_an_odd_sample_is_never_dropped(tmp_path_factory, rows, way):
+    assume(any(cell != "" for cell in rows[0]) and any(cell != "" for cell in rows[-1]))
     file = tmp_path_factory.getbasetemp() / "odd.csv"
     header = [*(f"x{position}" for position in range(len(rows[0]) - 1)), "y"]
     with file.open("w", newline="") as stream:
         csv.writer(stream).writerows(rows if way == "no header" else [header, *rows])
+    target = {"named": "y", "no target": None}.get(way, -1)
     arguments = {
-        "target": {"named": "y", "no target": None}.get(way, -1),
+        "target": target if rows[0][-1] and rows[-1][-1] else None,
         "header": False if way == "no header" else None,
     }
     try:
@@ -140,7 +169,7 @@ def test_an_odd_sample_is_never_dropped(tmp_path_factory, rows, way):
     except ValueError as error:
         assert "skip_" in str(error)  # noqa: PT017
     else:
-        labels = loaded.data["y"] if loaded.target is None else loaded.target
+        labels = loaded.data.iloc[:, -1].fillna("") if loaded.target is None else loaded.target
         assert labels.tolist() == [row[-1] for row in rows]
 
 

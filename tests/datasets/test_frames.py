@@ -25,7 +25,7 @@ FRAME = pd.DataFrame(
         "empty": np.nan,
     }
 )
-LABELS = ["007", "NA", "12"]
+LABELS = ["007", "NA", "oak"]
 
 
 def load(file, **arguments):

@@ -25,10 +25,10 @@ def load_parquet(folder, columns, **arguments):
 
 
 def test_parquet_features_are_numbers_and_nulls_are_nan(tmp_path):
-    columns = {"a": pd.array([1, None]), "b": [True, False], "Y": pd.Categorical(["NA", "007"])}
+    columns = {"a": pd.array([1, None]), "b": [True, False], "Y": pd.Categorical(["NA", "oak"])}
     loaded = load_parquet(tmp_path, columns, target="y")
     assert_array_equal(loaded.data, np.array([[1, 1], [np.nan, 0]]), strict=True)
-    assert (loaded.target.tolist(), loaded.feature_names) == (["NA", "007"], ["a", "b"])
+    assert (loaded.target.tolist(), loaded.feature_names) == (["NA", "oak"], ["a", "b"])
 
 
 def test_parquet_keeps_float32_features_and_integer_labels(tmp_path):

@@ -118,10 +118,11 @@ def test_commas_in_a_single_column_of_text(write):
         ("a;b\n1.200;0,5\n44;1,25\n", [1200, 44]),
         ("a;b\n1.200;0.5\n4.125;1.25\n", [1.2, 4.125]),
         ("a,b\n1.623,1\n44,2\n", [1.623, 44]),
-        ("a\tb\n1.623\t1\n2.090\t2\n", [1.623, 2.09]),
+        ("a\tb\n1.623\t1.5\n2.090\t2\n", [1.623, 2.09]),
+        ('a,b\n$950,1\n"$1,200",1\n"$12,500",2\n', [950, 1200, 12500]),
         ('a,b\n"1,200",0.5\n950,1.5\n', [1200, 950]),
         ('a,b\n"$1,200.50",1\n-$3,2\n', [1200.5, -3]),
-        ("a;b\n12,5 kg;1\nn/a;2\n3 kg;2\n", [12.5, np.nan, 3]),
+        ("a;b\n12,5 €;1\nn/a;2\n3 €;2\n", [12.5, np.nan, 3]),
     ],
 )
 def test_each_column_has_one_format(write, content, numbers, as_frame):
@@ -132,7 +133,7 @@ def test_each_column_has_one_format(write, content, numbers, as_frame):
 @pytest.mark.parametrize("as_frame", [False, True])
 @pytest.mark.parametrize(
     "content",
-    ["a;y\n1.623;x\n2.500;z\n", "a\ty\n1.623\tx\n44\tz\n", "a,y\n1.623,x\n44,x\n2.090,z\n"],
+    ["a;y\n1.623;x\n2.500;z\n", "a\ty\n1.623\tx\n", "a,y\n1.623,x\n44,x\n2.090,z\n"],
 )
 def test_a_doubtful_point_is_an_error_with_both_readings(write, content, as_frame):
     file, arguments = write(content), {"target": "y", "as_frame": as_frame}
@@ -193,6 +194,21 @@ def test_rows_without_a_label_are_left_out_and_counted(write, cell):
         load_features(write(f"a,y\n1,{cell}\n"), target="y")
 
 
+@pytest.mark.parametrize("null", ["NA", "NULL", "#N/A", "nan"])
+def test_a_null_among_numeric_codes_is_no_class(write, null):
+    file = write(f"a,y\n1,010\n2,{null}\n3,2.1\n")
+    with pytest.warns(UserWarning, match="1 of 3 rows, which have no label"):
+        data, y = load_features(file, target="y", return_X_y=True)
+    assert (data.tolist(), y.tolist()) == ([[1], [3]], ["010", "2.1"])
+    assert load_features(file, target="y", text_columns="y").target[1] == null
+
+
+@pytest.mark.parametrize("labels", [["NA", "EU", "None"], ["None", "1", "2"], ["NA", "NA"]])
+def test_a_word_that_may_be_a_class_stays_one(write, labels):
+    file = write("a,y\n" + "".join(f"0.5,{label}\n" for label in labels))
+    assert load_features(file, target="y").target.tolist() == labels
+
+
 @pytest.mark.parametrize("position", [1, 3000])
 @pytest.mark.parametrize("row", ["1,2", "1,2,cat,9", '1,2,"cat'])
 def test_a_malformed_row_is_never_skipped_or_padded(write, row, position):
@@ -214,7 +230,7 @@ def test_a_class_takes_its_commonest_spelling(write, label):
 def test_columns_are_chosen_ordered_and_dropped(write):
     file = write("id,a,b,c,y\nu1,1,2,3,cat\nu2,4,5,6,dog\n")
     chosen = load_features(file, target="y", columns=["C", 1])
-    assert (chosen.data.tolist(), chosen.feature_names) == ([[3, 1], [6, 4]], ["c", "a"])
+    assert (chosen.data.tolist(), chosen.feature_names) == ([[3, 1], [6, 4]], ["C", "a"])
     assert load_features(file, target=-1, drop=[0, "b"]).feature_names == ["a", "c"]
 
 
@@ -304,7 +320,7 @@ def test_what_savetxt_saves(tmp_path, first):
     ("labels", "message"),
     [
         (["1", "1.0", "2"], "written as floats"),
-        (["1.0", "2.0", "nan"], r"written as floats, such as '1\.0'"),
+        (["1.0", "2.0"], r"written as floats, such as '1\.0'"),
         ([f"{1:.18e}", f"{2:.18e}"], "written as floats.*fmt='%d'"),
     ],
 )
