@@ -202,19 +202,19 @@ class Encoder:
             start += width
         return encoder, np.concatenate(places)
 
-    def unread_rows(self, X: object) -> np.ndarray:
-        """A mask of the rows whose texts are all empty or unknown. Without text, it marks none."""
+    def known_shares(self, X: object) -> np.ndarray:
+        """The share of each row's terms that are known: 0 if its texts are empty, 1 without any."""
         rows = self._checked(check_rows(X, allow_empty=True))
-        is_unread = np.full(len(rows), bool(self.text_columns))
+        counts = np.full((2, len(rows)), float(not self.text_columns))
         for position, reader in self.readers.items():
             if isinstance(reader, TextReader):
                 with _naming_column(rows, position):
                     texts = _texts(rows, position, reader)
                     if self.sentence_model is None or position in self.woken:
-                        is_unread &= np.diff(reader.read(texts).indptr) == 0
+                        counts += reader.count_known(texts)
                     else:
-                        is_unread &= np.array([not text.strip() for text in texts], dtype=bool)
-        return is_unread
+                        counts += [bool(text.strip()) for text in texts]
+        return counts[0] / np.maximum(counts[1], 1)
 
     @property
     def kinds(self) -> dict[str | int, str]:

@@ -145,6 +145,19 @@ class TextReader:
             half /= math.sqrt(sum((half**2).tolist()) * len(halves))
         return self._matrix(values, places, np.array([0, len(places)], np.int32))
 
+    def count_known(self, texts: list[str]) -> np.ndarray:
+        """Two rows: how many of each text's distinct terms are known, and how many it has."""
+        counts = []
+        for block in self._count_blocks(texts):
+            rows = np.arange(len(block.n_entries)).repeat(block.n_entries)
+            # A spelling is kept only where it says more than its word.
+            is_counted = (block.terms & _KIND != SPELLINGS)[block.places]
+            is_known = (self._find(block.terms) >= 0)[block.places] & is_counted
+            counts.append(
+                [np.bincount(rows, m, len(block.n_entries)) for m in (is_known, is_counted)]
+            )
+        return np.hstack(counts)
+
     def extended(self, texts: list[str], is_training: np.ndarray) -> "TextReader":
         return self._with_terms(list(self._count_blocks(texts)), is_training)
 

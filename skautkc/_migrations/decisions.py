@@ -19,6 +19,7 @@ def upgrade_auto_accept(
         "_codebook": None,
         "_answers_leaves": True,
         "_refuses_unread": False,
+        "_weighs_terms": False,
         "_least_familiarity": np.full(3, -np.inf),
         "_unfamiliar_share": 0.0,
         "_n_held_out": np.inf,

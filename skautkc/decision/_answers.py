@@ -33,7 +33,7 @@ class Candidates:
     confidence: np.ndarray
     """That label's own probability."""
     familiarity: np.ndarray
-    """Of shape (n_rows, 2): the best logit's mean lead over all classes, and the logit itself."""
+    """Of shape (n_rows, 2): the best logit's lead, less for unknown terms, and the logit itself."""
     is_unread: np.ndarray
     """Whether the row's texts are all empty or unknown."""
 
@@ -135,13 +135,17 @@ def deepest_level(chances: np.ndarray, threshold: float) -> np.ndarray:
     return ((chances >= threshold) * np.arange(1, chances.shape[1] + 1)).max(axis=1)
 
 
-def measure_familiarity(logits: np.ndarray) -> np.ndarray:
-    """An off-topic row may favour one class over its rivals, but rules out little."""
+def measure_familiarity(logits: np.ndarray, known: np.ndarray, weighs_terms: bool) -> np.ndarray:
+    """An off-topic row may favour one class over its rivals, but rules out little.
+
+    An off-topic text also has more unknown terms, and the two signs catch more than either.
+    """
     best = logits.max(axis=1, keepdims=True)
-    return np.column_stack([(best - logits).clip(max=_LONGEST_LEAD).mean(axis=1), best])
+    lead = (best - logits).clip(max=_LONGEST_LEAD).mean(axis=1)
+    return np.column_stack([lead * known**2 if weighs_terms else lead, best])
 
 
-def least_familiarity(held_out: Candidates, target: float) -> np.ndarray:
+def least_familiarity(held_out: Candidates, target: float, weighs_terms: bool) -> np.ndarray:
     """The least lead of any row and of a sure one, and the least best logit, that are familiar.
 
     No label is read, so the same rows can still test the promise.
@@ -150,44 +154,50 @@ def least_familiarity(held_out: Candidates, target: float) -> np.ndarray:
     chances = held_out.chances.max(axis=1)
     order = np.argsort(-chances)
     n_sure = np.sum(chances[order].cumsum() >= target * np.arange(1, len(order) + 1))
-    # Of the rows that the target should let pass, this refuses at most 6%.
-    least_if_sure = min(2 / 3 * np.median(lead), np.quantile(lead[order[: n_sure or None]], 0.06))
+    # The most that this refuses of the rows that the target should let pass. Off-topic texts that
+    # get a sure label look much like the oddest real ones, so texts take the stricter value.
+    most_refused = 0.08 if weighs_terms else 0.05
+    of_sure_rows = np.quantile(lead[order[: n_sure or None]], most_refused)
+    least_if_sure = min(0.625 * np.median(lead), of_sure_rows)
     low, typical = np.quantile(best, [0.01, 0.5])
     return np.array(
         [min(least_if_sure, np.quantile(lead, 0.05)), least_if_sure, low - max(typical - low, 2)]
     )
 
 
-def unread_rows(model: BaseEstimator, X: Inputs, n_rows: int) -> np.ndarray:
-    """Which rows' texts are all empty or unknown. A model that reads no text has no such rows."""
-    masks = list(_unread_by_each_reader(model, X))
-    return np.all(masks, axis=0) if masks else np.zeros(n_rows, bool)
+def known_shares(model: BaseEstimator, X: Inputs, n_rows: int) -> np.ndarray:
+    """How much of each row's text the model knows: 0 if it is all empty or unknown.
+
+    It is 1 for a model that reads no text, and scikit-learn's vectorizers tell only 0 from 1.
+    """
+    shares = list(_known_to_each_reader(model, X))
+    return np.max(shares, axis=0) if shares else np.ones(n_rows)
 
 
-def _unread_by_each_reader(part: BaseEstimator, X: Inputs) -> Iterator[np.ndarray]:
+def _known_to_each_reader(part: BaseEstimator, X: Inputs) -> Iterator[np.ndarray]:
     if isinstance(part, FrozenEstimator):
-        yield from _unread_by_each_reader(part.estimator, X)
+        yield from _known_to_each_reader(part.estimator, X)
     elif hasattr(part, "best_estimator_"):
-        yield from _unread_by_each_reader(part.best_estimator_, X)
+        yield from _known_to_each_reader(part.best_estimator_, X)
     elif isinstance(part, Pipeline):
         steps = [step for _, step in part.steps if isinstance(step, BaseEstimator)]
         for position, step in enumerate(steps):
             if any(map(_reads_text, [final_estimator(step), *step.get_params().values()])):
                 for earlier in steps[:position]:
                     X = earlier.transform(X) if hasattr(earlier, "transform") else X
-                yield from _unread_by_each_reader(step, X)
+                yield from _known_to_each_reader(step, X)
                 break
     elif isinstance(part, FeatureUnion):
         for _, branch in part.transformer_list:
-            yield from _unread_by_each_reader(branch, X)
+            yield from _known_to_each_reader(branch, X)
     elif isinstance(part, ColumnTransformer):
         for _, branch, key in part.transformers_:
             if isinstance(key, str | int):  # as a vectorizer needs it
-                yield from _unread_by_each_reader(branch, _column(X, key))
+                yield from _known_to_each_reader(branch, _column(X, key))
     elif hasattr(part, "build_analyzer"):  # scikit-learn's vectorizers
-        yield np.diff(part.transform(X).indptr) == 0
+        yield np.sign(np.diff(part.transform(X).indptr))
     elif _reads_text(part):
-        yield part._encoder.unread_rows(X)
+        yield part._encoder.known_shares(X)
 
 
 def _reads_text(part: object) -> bool:

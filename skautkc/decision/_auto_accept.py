@@ -47,9 +47,9 @@ from skautkc.decision._answers import (
     EVEN_ODDS,
     Candidates,
     Tree,
+    known_shares,
     least_familiarity,
     measure_familiarity,
-    unread_rows,
 )
 from skautkc.decision._evidence import Evidence, Folds, Rows
 from skautkc.decision._threshold import find_threshold
@@ -183,7 +183,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         )
         temperature = evidence.temperature(match_labels(labels, classes, len(classes)).columns)
         positions, held_out = evidence.candidates(tree, temperature)
-        least = least_familiarity(held_out, target)
+        least = least_familiarity(held_out, target, evidence.weighs_terms)
         best_chances = held_out.chances.max(axis=1)
         truth = find_columns(labels[positions], tree.labels)
         units = None if rows.groups is None or rows.units is None else rows.units[positions]
@@ -201,6 +201,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             draft.estimator_, draft.classes_, draft._tree = model, classes, tree
             draft._estimator_revision = _revision_of(model)
             draft._method, draft._floor = evidence.method, evidence.floor
+            draft._weighs_terms = evidence.weighs_terms
             draft.temperature_, draft.threshold_ = temperature, threshold
             draft._answers_leaves, draft._refuses_unread = answers_leaves, True
             draft._least_familiarity, draft._promise = least, (target, level)
@@ -392,13 +393,14 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             logits = as_logits(scores, self._floor) / self.temperature_
             probabilities = special.softmax(logits, axis=1)
             predicted = predicted_columns(model, block, scores)
-            is_unread = np.zeros(len(scores), bool)
+            known = np.ones(len(scores))
             if self._refuses_unread:
-                is_unread = unread_rows(model, block, len(scores))
-            known = predicted, measure_familiarity(logits), is_unread
-            found = tree.candidates(probabilities, *known)
+                known = known_shares(model, block, len(scores))
+            familiarity = measure_familiarity(logits, known, self._weighs_terms)
+            signs = predicted, familiarity, known == 0
+            found = tree.candidates(probabilities, *signs)
             unrestricted.append(found.chances.max(axis=1))
-            blocks.append(found if mask is None else tree.candidates(probabilities * mask, *known))
+            blocks.append(found if mask is None else tree.candidates(probabilities * mask, *signs))
             if k:
                 columns = best_columns(scores, k, mask, predicted)
                 cells = np.arange(len(columns))[:, None], columns

@@ -31,7 +31,7 @@ from skautkc._ranking import (
     usable_method,
 )
 from skautkc._validation import find_columns
-from skautkc.decision._answers import Candidates, Tree, measure_familiarity, unread_rows
+from skautkc.decision._answers import Candidates, Tree, known_shares, measure_familiarity
 
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[Split]
 
@@ -91,7 +91,7 @@ class _Block(NamedTuple):
     rows: np.ndarray
     scores: np.ndarray
     predicted: np.ndarray
-    is_unread: np.ndarray
+    known: np.ndarray
 
 
 class _Fold:
@@ -118,6 +118,7 @@ class Evidence:
         self, folds: list[_Fold], method: str, n_classes: int, is_of_folds: bool = True
     ) -> None:
         self._folds, self.method, self._n_classes = folds, method, n_classes
+        self.weighs_terms = any((fold.first.known % 1).any() for fold in folds)
         self.is_of_folds, self.floor = is_of_folds, None
         if method == "predict_proba":
             self.floor = min(probability_floor(fold.first.scores) for fold in folds)
@@ -160,17 +161,13 @@ class Evidence:
 
         def score(some: np.ndarray) -> _Block:
             block = proba[line_of[some]]
-            return _Block(
-                some,
-                block,
-                block.argmax(axis=1),
-                unread_rows(model, take_rows(rows.X, some), len(some)),
-            )
+            # The model knows more terms of these rows than of new ones, so only 0 tells anything.
+            known = np.sign(known_shares(model, take_rows(rows.X, some), len(some)))
+            return _Block(some, block, block.argmax(axis=1), known)
 
         held_out = rows.without_copies(np.flatnonzero(line_of >= 0))
-        return cls(
-            [_Fold(held_out, np.arange(proba.shape[1]), score)], "predict_proba", proba.shape[1]
-        )
+        fold = _Fold(held_out, np.arange(proba.shape[1]), score)
+        return cls([fold], "predict_proba", proba.shape[1])
 
     @classmethod
     def from_folds(
@@ -218,9 +215,9 @@ class Evidence:
                 logits = self._logits(fold, block) / temperature
                 probabilities = self._widen(fold, special.softmax(logits, axis=1), 0.0)
                 predicted = np.where(block.predicted >= 0, fold.columns[block.predicted], -1)
-                familiarity = measure_familiarity(logits)
+                familiarity = measure_familiarity(logits, block.known, self.weighs_terms)
                 found.append(
-                    tree.candidates(probabilities, predicted, familiarity, block.is_unread)
+                    tree.candidates(probabilities, predicted, familiarity, block.known == 0)
                 )
                 rows.append(block.rows)
         return np.concatenate(rows), Candidates.join(found)
@@ -254,7 +251,7 @@ def _score(model: BaseEstimator, X: Inputs, method: str, rows: np.ndarray) -> _B
     if (has_nan := np.isnan(scores).any(axis=1)).any():
         raise nan_scores_error(rows[has_nan].min())
     return _Block(
-        rows, scores, predicted_columns(model, block, scores), unread_rows(model, block, len(rows))
+        rows, scores, predicted_columns(model, block, scores), known_shares(model, block, len(rows))
     )
 
 

@@ -22,8 +22,8 @@ def test_old_columns_keep_their_meaning_beside_the_new(tickets):
     )
     assert not encode(encoder, new).categories.any()
     assert encode(wider, new).categories.all()
-    assert encoder.unread_rows(new).all()
-    assert not wider.unread_rows(new).any()
+    assert (encoder.known_shares(new) == 0).all()
+    assert not (wider.known_shares(new) == 0).any()
     assert_same(encode(Encoder.from_state(wider.to_state()), new), encode(wider, new))
 
 
@@ -32,7 +32,7 @@ def test_only_the_given_rows_and_texts_are_learnt_from(tickets):
     assert encoder.extended(check_rows(tickets))[0] is encoder
     new = tickets[:3].assign(body=["zebra", "quokka", "yak"])
     wider = encoder.extended(check_rows(new), np.arange(1), texts=["yak"])[0]
-    assert wider.unread_rows(new).tolist() == [False, True, False]
+    assert (wider.known_shares(new) == 0).tolist() == [False, True, False]
 
 
 def test_a_stream_of_single_rows_comes_to_tell_every_value_apart():

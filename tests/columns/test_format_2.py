@@ -33,9 +33,9 @@ def test_the_old_rules_give_the_table_that_named_old_checkpoints():
 def test_an_old_encoder_keeps_its_own_reading_and_still_learns_new_words():
     encoder = fit_encoder_of_format_2(check_rows(X), ColumnOptions(text_features=["body"]), None)[0]
     later = X[:2].assign(body=["điện", "dien"], town=["Oslo", "oslo"])
-    assert encoder.unread_rows(later).tolist() == [False, True]
+    assert (encoder.known_shares(later) == 0).tolist() == [False, True]
     assert encode(encoder, later).categories[:, 0].tolist() == [3, 0]
-    assert not encoder.extended(check_rows(later))[0].unread_rows(later).any()
+    assert not (encoder.extended(check_rows(later))[0].known_shares(later) == 0).any()
     state = encoder.to_state()
     assert upgrade_encoder(state) is state
 

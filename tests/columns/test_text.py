@@ -117,5 +117,5 @@ def test_more_texts_are_learnt_from_and_read_as_the_first_text_column(tickets):
 def test_rows_whose_texts_are_all_empty_or_unknown_are_found(tickets):
     tickets["note"] = tickets.body
     later = tickets[:4].assign(body=["card", "", "zzz", None], note=[None, "fee", "猫", " "])
-    assert fit(tickets)[0].unread_rows(later).tolist() == [False, False, True, True]
-    assert not fit(tickets[["queue"]])[0].unread_rows(later[["queue"]]).any()
+    assert (fit(tickets)[0].known_shares(later) == 0).tolist() == [False, False, True, True]
+    assert not (fit(tickets[["queue"]])[0].known_shares(later[["queue"]]) == 0).any()

@@ -186,6 +186,14 @@ def test_decisions_survive_saving(tmp_path):
         pd.testing.assert_frame_equal(twin.decide(rows), expected)
 
 
+def test_a_text_of_mostly_unknown_words_is_unfamiliar_however_sure_its_label():
+    network = AUTKCClassifier(hidden_layer_sizes=(), max_epochs=5, lr=0.3, random_state=0)
+    model = AutoAcceptClassifier(network, target_accuracy=0.8, cv=2).fit(TEXTS, TOPICS)
+    rows = ["lost card number 7", "lost card number 7 zebras jog with happy yaks in Spitzbergen"]
+    assert model.predict_proba(rows).max(axis=1).min() > 0.9
+    assert model.decide(rows)["reason"].fillna("").tolist() == ["", "unfamiliar"]
+
+
 def test_an_audit_counts_the_answers_that_are_right():
     report, answers = MODEL.audit(X_NEW, Y_NEW), MODEL.decide(X_NEW)["answer"].dropna()
     is_right = [Y_NEW[row].startswith(answer) for row, answer in answers.items()]
