@@ -7,7 +7,7 @@ copies. A unit is a set of rows that stay together.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import TypeAlias
 
@@ -31,6 +31,7 @@ _BLOCK_CELLS = 2**18
 _LONG_TEXT = 300
 _SKETCH_ROWS, _SKETCH_COLUMNS = 4096, 32
 _MAX_COUNT = 255
+_MAX_SUSPECTS = 30
 
 
 def find_units(X: object, codes: np.ndarray, groups: ArrayLike | None = None) -> np.ndarray | None:
@@ -39,17 +40,21 @@ def find_units(X: object, codes: np.ndarray, groups: ArrayLike | None = None) ->
     X is a user's X or an encoded `Table`, and `codes` numbers each row's class.
     """
     groups = check_groups(groups, len(codes))
-    parts = _without_identifiers(_parts(X))
-    copies = _find_copies(parts, np.asarray(codes)) if parts else None
-    if groups is None or copies is None:
-        return copies if groups is None else groups
-    n_groups = groups.max() + 1
-    size = n_groups + copies.max() + 1
-    links = sparse.coo_array((np.ones(len(groups)), (groups, n_groups + copies)), (size, size))
-    joined = connected_components(links, directed=False)[1][groups]
+    parts, codes = _parts(X), np.asarray(codes)
+    copies = _find_copies(parts, codes) if parts else None
+    if rest := _without_identifiers(parts):
+        copies = _joined(copies, _find_copies(rest, codes))
+    joined = _joined(groups, copies)
+    if groups is None or joined is None:
+        return joined
     # Rows that chain most of the groups together are common rows, and no copies.
     is_chained = np.bincount(joined).max() > max(len(groups) / 2, np.bincount(groups).max())
-    return groups if is_chained else _numbered(joined)
+    return groups if is_chained else joined
+
+
+def number_rows(X: object, n_rows: int) -> np.ndarray:
+    """A number from 0 up for each row, equal for rows that are equal in every column."""
+    return _numbered(_hashes(parts)) if (parts := _parts(X)) else np.zeros(n_rows, np.int64)
 
 
 def check_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
@@ -199,6 +204,15 @@ def has_seen(sketch: np.ndarray, X: object) -> bool:
     return bool(n_rare and special.bdtrc(n_rare - 1, n_rare + n_new, odds / (1 + odds)) < 1e-4)
 
 
+def _joined(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    """The smallest units that part neither's."""
+    if first is None or second is None:
+        return second if first is None else first
+    size = first.max() + second.max() + 2
+    links = sparse.coo_array((np.ones(len(first)), (first, first.max() + 1 + second)), (size, size))
+    return _numbered(connected_components(links, directed=False)[1][first])
+
+
 def _find_copies(parts: list[_Part], codes: np.ndarray) -> np.ndarray | None:
     _, firsts, kinds, counts = np.unique(_hashes(parts), True, True, True)
     n_rows = len(codes)
@@ -309,6 +323,9 @@ def _parts(X: object) -> list[_Part]:
     if sparse.issparse(X):
         return [sparse.csr_array(X)]
     if isinstance(X, list | tuple) and len(X):
+        if all(isinstance(record, Mapping) for record in X):
+            keys = dict.fromkeys(key for record in X for key in record)
+            return [np.fromiter((record.get(key) for record in X), dtype=object) for key in keys]
         if isinstance(X[0], list | tuple) and len(set(map(np.size, X))) == 1:
             return _parts(np.array(X, dtype=object))
         return [np.fromiter(X, dtype=object)]
@@ -319,27 +336,43 @@ def _parts(X: object) -> list[_Part]:
 
 
 def _without_identifiers(parts: list[_Part]) -> list[_Part]:
-    """An export may give each copy an identifier of its own."""
-    kept: list[_Part] = []
-    for part in parts:
-        if sparse.issparse(part) or len(part) < 20:
-            kept.append(part)
-        elif part.ndim == 1:
-            is_serial = all(_is_serial(str(cell)) for cell in part[:20])
-            kept += [] if is_serial and len(set(map(str, part))) == len(part) else [part]
-        else:
-            head = np.sort(part[:300].astype(np.float64), axis=0)
-            suspects = np.flatnonzero(
-                ((head[1:] > head[:-1]) & (head == head.round())[1:]).all(axis=0)
-            )
-            found = [at for at in suspects[:3] if len(np.unique(part[:, at])) == len(part)]
-            edges = zip([-1, *found], [*found, part.shape[1]], strict=True)
-            kept += [part[:, start + 1 : end] for start, end in edges if end > start + 1]
-    return kept
+    """The other columns, or none without an identifier. An export may give each copy its own."""
+    suspects: list[tuple[int, int]] = []
+    for number, part in enumerate(parts):
+        if not isinstance(part, np.ndarray) or len(part) < 20:
+            continue
+        head = part[:300]
+        if part.ndim == 1:
+            is_serial = np.mean([_is_serial(str(cell)) for cell in head]) > 0.5
+            suspects += [(number, 0)] if is_serial else []
+            continue
+        head = np.sort(head.astype(np.float64), axis=0)
+        is_whole = ~(head > np.floor(head)).any(axis=0)
+        is_varied = (head[1:] > head[:-1]).mean(axis=0) > 0.5
+        suspects += [(number, at) for at in np.flatnonzero(is_whole & is_varied)[:_MAX_SUSPECTS]]
+    shares = {
+        (number, at): _share_distinct(parts[number].reshape(len(parts[number]), -1)[:, at])
+        for number, at in suspects[:_MAX_SUSPECTS]
+    }
+    found = [key for key in sorted(shares, key=shares.__getitem__)[-3:] if shares[key] > 0.8]
+    rest: list[_Part] = []
+    for number, part in enumerate(parts if found else []):
+        if not (cuts := sorted(at for own, at in found if own == number)):
+            rest.append(part)
+        elif part.ndim == 2:
+            edges = zip([-1, *cuts], [*cuts, part.shape[1]], strict=True)
+            rest += [part[:, start + 1 : end] for start, end in edges if end > start + 1]
+    return rest
 
 
 def _is_serial(text: str) -> bool:
     return text.isascii() and text.count(" ") < 2 and any(map(str.isdecimal, text))
+
+
+def _share_distinct(column: np.ndarray) -> float:
+    """Of the cells that are not the commonest value, which may be a gap or stand for one."""
+    counts = np.unique(_cell_hashes(column), return_counts=True)[1]
+    return (len(counts) - 1) / max(len(column) - counts.max(), len(column) / 2)
 
 
 def _short_hashes(X: object) -> np.ndarray:

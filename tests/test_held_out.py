@@ -113,6 +113,11 @@ class TestRule:
         lambda X: [dict(enumerate(row)) for row in X],
         lambda X: np.column_stack([X[:, :2], np.arange(len(X)), X[:, 2:]]),
         lambda X: pd.DataFrame(X).assign(key=[f"T-{n}" for n in range(len(X))], gap=None),
+        lambda X: pd.DataFrame(X).assign(id=np.r_[1, 1 : len(X)]),
+        lambda X: pd.DataFrame(X).assign(id=np.r_[[np.nan] * 9, 9 : len(X)]),
+        lambda X: pd.DataFrame(X).assign(id=[None] * 2 + [f"R{n}" for n in range(2, len(X))]),
+        lambda X: pd.DataFrame(X).assign(at=pd.date_range("2024", periods=len(X), freq="s")),
+        lambda X: [{"id": n} | dict(enumerate(row)) for n, row in enumerate(X)],
     ],
 )
 def test_copies_are_found_in_any_container_and_under_other_identifiers(container):

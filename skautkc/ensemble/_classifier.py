@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skautkc._codebook import Codebook, check_codebook
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
-from skautkc._held_out import check_groups, find_units, sketch_rows
+from skautkc._held_out import find_units, number_rows, sketch_rows
 from skautkc._migrations.columns import upgrade_encoder
 from skautkc._migrations.ensembles import upgrade_ensemble
 from skautkc._state import VersionedState
@@ -231,25 +231,26 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         seed, rows = draw_seed(self.random_state) % 2**32, check_rows(X, type(self).__name__)
         y = check_labels(y, len(rows), "y")
         codes, weights = self._read_labels(y, sample_weight)
-        units = find_units(rows, codes)
-        firsts, places = merge_copies(units, codes, weights > 0)
+        units, is_used = find_units(rows, codes), weights > 0
+        firsts, places = merge_copies(is_used, units, codes)
         table, descriptions = self._fit_encoder(rows, codes, firsts)
+        n_merged = len(firsts)
+        if units is not None:  # Rows that differ in a column that the model reads are a group.
+            firsts, places = merge_copies(is_used, units, codes, number_rows(table, len(y)))
+        is_grouped = groups is not None or len(firsts) > 1.005 * n_merged
+        if groups is not None:
+            units = find_units(rows, codes, groups)
         training = table if len(firsts) == len(table) else table.take(firsts)
-        is_text, is_used = bool(self._encoder.text_columns), places >= 0
+        is_text = bool(self._encoder.text_columns)
         self._scaler = FeatureScaler.fit(training, is_text=is_text)
-        weights, numbers = (
-            np.bincount(places[is_used], weights[is_used]),
-            check_groups(groups, len(y)),
-        )
-        if numbers is not None:
-            units = find_units(rows, codes, numbers)
+        weights = np.bincount(places[is_used], weights[is_used])
         task = Task(
             self._scaler.apply(training),
             codes[firsts],
             weights / weights.mean(),
             np.bincount(places[is_used]),
             self.classes_,
-            groups=None if numbers is None or units is None else units[firsts],
+            groups=units[firsts] if is_grouped and units is not None else None,
             is_text=is_text,
             codebook=self.codebook,
             descriptions=descriptions,

@@ -32,17 +32,18 @@ _Result = TypeVar("_Result")
 
 
 def merge_copies(
-    units: np.ndarray | None, codes: np.ndarray, is_used: np.ndarray
+    is_used: np.ndarray, units: np.ndarray | None, *traits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first of each set of copies, and each row's place among those, or -1 if it is unused.
 
-    With one row for all its copies, no out-of-bag or leave-one-out score has seen its own row.
+    Copies share a unit and all `traits`. With one row for all of them, no out-of-bag or
+    leave-one-out score has seen its own row.
     """
     used = np.flatnonzero(is_used)
-    keys = used if units is None else units[used] * (codes.max() + 1) + codes[used]
-    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    places = np.full(len(codes), -1)
-    places[used] = np.argsort(np.argsort(firsts))[numbers]
+    keys = used if units is None else np.column_stack([units, *traits])[used]
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True, axis=0)
+    places = np.full(len(is_used), -1)
+    places[used] = np.argsort(np.argsort(firsts))[numbers.ravel()]
     return used[np.sort(firsts)], places
 
 
@@ -74,7 +75,7 @@ def plan_folds(
             raise ValueError("cv has no split with both training rows and held-out rows.")
     held_out = np.unique(np.concatenate([test for _, test in splits]))
     scored_rows = np.sort(np.random.default_rng(seed).permutation(held_out)[:max_rows])
-    return Folds(splits, scored_rows, rows_are_independent=is_dealt and groups is None)
+    return Folds(splits, scored_rows, rows_are_independent=is_dealt and task.groups is None)
 
 
 def fit_members(

@@ -121,13 +121,12 @@ class Network(Member):
     model_type = NetworkModel
     reads_codebook = True
     params: dict[str, object] = field(default_factory=dict)
+    findings: dict[str, Any] | None = None
 
     def begin(self, task: Task, folds: Folds, seed: int) -> Start:
-        """The network of all the rows finds how long to train, so the folds' need no trial run."""
+        """The folds' networks take this one's length, layers and calibration, and run no trial."""
         model = self.fit(task, seed)
-        found = model.classifier
-        params = {"max_epochs": found.max_epochs_, "weight_decay": found.weight_decay_}
-        return Network(self.params | params), model, None
+        return replace(self, findings=model.classifier._findings), model, None
 
     def fit(self, task: Task, seed: int) -> NetworkModel:
         # Its own bar fills the long wait for the ensemble's next step.
@@ -135,6 +134,7 @@ class Network(Member):
         classifier = AUTKCClassifier(
             codebook=task.codebook, device=task.device, random_state=seed, verbose=verbose
         ).set_params(**self.params)
+        classifier._given_findings = self.findings
         if task.descriptions is not None:
             table = Table.concatenate([table, task.descriptions])
         groups = task.groups if task.groups is not None and np.ptp(task.groups) else None

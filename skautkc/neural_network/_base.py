@@ -82,6 +82,9 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     _stream: Stream | None = None
     _hold_out_seed: int | None = None
     _seen_rows: np.ndarray | None = None
+    _findings: "Values | None" = None
+    _given_findings: "Values | None" = None
+    """Another network's trial, which stands in for this one's. An ensemble sets it."""
 
     def fit(
         self,
@@ -145,13 +148,15 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             rows = self._encode(rows)
             architecture = self._choose_architecture(rows, rows.n_distinct, seed)
             suggested = self._suggest(architecture, len(rows))
-            if needs_trial(self, architecture, rows, seed):
+            self._findings = self._given_findings
+            if self._findings is None and needs_trial(self, architecture, rows, seed):
                 run = replace(resolve_settings(self, architecture, suggested, seed), began=began)
 
                 def trial() -> "Values":
                     return run_trials(self, architecture, rows, [run])[0]
 
-                findings = checkpoint.shared_trial(trial) if checkpoint else trial()
+                self._findings = checkpoint.shared_trial(trial) if checkpoint else trial()
+            if (findings := self._findings) is not None:
                 architecture, suggested = with_findings(self, architecture, suggested, findings)
             settings = resolve_settings(self, architecture, suggested, seed)
         else:

@@ -61,6 +61,29 @@ def test_no_member_is_judged_on_a_copy(cv):
     assert model.members_["nearest"].n_samples_fit_ == 210
 
 
+def test_copies_with_numbers_of_their_own_are_held_out_together_but_not_merged():
+    rng = np.random.default_rng(0)
+    X, y, rows = rng.normal(size=(120, 9)), rng.integers(5, size=120), np.r_[:120, :90]
+    stamps = 1e6 * rng.permutation(5000)[:210]
+    model = ensemble(["extra_trees", "kernel"]).fit(np.column_stack([X[rows], stamps]), y[rows])
+    assert max(model.cv_scores_.values()) < 0.35
+    assert len(model.members_["kernel"].coefficients) == 210
+
+
+def test_held_out_networks_are_as_sure_as_the_final_one(monkeypatch):
+    monkeypatch.setitem(BUILT_IN, "network", type(BUILT_IN["network"])())
+    rng = np.random.default_rng(0)
+    words, y = np.array([f"w{n}x" for n in range(200)]), rng.integers(20, size=1000)
+    X = [" ".join(rng.choice([*words[10 * code :][:10].repeat(16), *words], 5)) for code in y]
+    model = ensemble(["network"]).fit(X[:500], y[:500])
+    assert abs(model.members_["network"].classifier.temperature_ - 1) > 0.15
+    sureness = [
+        proba.max(axis=1).mean() for proba in (model.cv_proba_, model.predict_proba(X[500:]))
+    ]
+    assert sureness[1] - model.score(X[500:], y[500:]) == pytest.approx(0, abs=0.05)
+    assert sureness[0] == pytest.approx(sureness[1], abs=0.09)
+
+
 def test_doubled_rows_give_the_same_model_and_show_their_wrong_labels(blobs):
     X, y = blobs[0], np.append((blobs[1][:40] + 1) % 6, blobs[1][40:])
     once, twice = ensemble().fit(X, y), ensemble().fit(np.tile(X, (2, 1)), np.tile(y, 2))
