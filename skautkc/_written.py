@@ -112,6 +112,11 @@ def read_number(cell: str, decimal: str) -> tuple[float | None, str]:
     return (-number if signs and signs != ["+"] else number), unit
 
 
+def fitting_marks(cell: str) -> str:
+    """The decimal marks with which a cell is a number."""
+    return "".join(mark for mark in ".," if read_number(cell, mark)[0] is not None)
+
+
 def is_money(unit: str) -> bool:
     return bool(unit and re.fullmatch(_CURRENCY, unit))
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from skautkc._warn import warn_user
 from skautkc.datasets._files import open_decompressed
 from skautkc.datasets._labels import check_label_array, text_array
-from skautkc.datasets._request import Columns, Contents, Request
+from skautkc.datasets._request import Columns, Contents, Request, as_slice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,19 +94,14 @@ def split_columns(matrix: np.ndarray | sparse.csr_matrix, request: Request) -> C
         if target is not None:
             column = matrix[:, [target]]
             labels = np.array(column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
-        if features == list(range(features[0], features[-1] + 1)):
-            matrix = matrix[:, features[0] : features[-1] + 1]
-        elif isinstance(matrix, np.memmap):
+        if isinstance(matrix, np.memmap) and isinstance(as_slice(features), list):
             raise ValueError(
                 f"{path}: with mmap=True the features must be adjacent columns, because any others "
                 "have to be copied into memory. Pass mmap=False."
             )
-        else:
-            matrix = matrix[:, features]
-    names = (
-        None if sparse.issparse(matrix) else columns.feature_names(range(matrix.shape[1]), request)
-    )
-    return Contents(matrix, labels, names)
+        matrix = matrix[:, as_slice(features)]
+    named = range(0 if sparse.issparse(matrix) else matrix.shape[1])
+    return Contents(matrix, labels, columns.feature_names(named, request) or None)
 
 
 def _conventional(archive: NpzFile, path: Path, names: set[str], argument: str) -> str | None:

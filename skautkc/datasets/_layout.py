@@ -10,7 +10,7 @@ from statistics import mode
 
 import numpy as np
 
-from skautkc._written import FLAGS, GAP_WORDS, UNIT, DateFormat, read_number
+from skautkc._written import FLAGS, GAP_WORDS, UNIT, DateFormat, fitting_marks
 from skautkc.datasets._cells import Cells, used_width
 from skautkc.datasets._labels import LABEL_HEADINGS
 from skautkc.datasets._request import Columns, Request, fold, shorten
@@ -62,7 +62,7 @@ class Head:
     def kind(self, cell: str) -> int:
         if cell in GAP_WORDS or cell in self.request.na_values:
             return _GAP
-        if cell.lower() in FLAGS or any(read_number(cell, mark)[0] is not None for mark in ".,"):
+        if cell.lower() in FLAGS or fitting_marks(cell):
             return _VALUE
         return _VALUE if DateFormat(True).read(cell) or DateFormat(False).read(cell) else _WORD
 

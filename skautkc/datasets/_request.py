@@ -154,6 +154,12 @@ class Columns:
         return name.startswith((f"Unnamed: {position}", "Unnamed: 0", "__index_level_"))
 
 
+def as_slice(positions: list[int]) -> slice | list[int]:
+    """A slice if the positions are adjacent, which NumPy needs no copy for."""
+    span = range(positions[0], positions[-1] + 1) if positions else range(0)
+    return slice(span.start, span.stop) if positions == list(span) else positions
+
+
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
 

@@ -18,8 +18,8 @@ from skautkc.datasets._labels import (
     text_array,
 )
 from skautkc.datasets._layout import Head, find_blank_samples, find_margins
-from skautkc.datasets._request import Columns, Contents, Request, fold, shorten
-from skautkc.datasets._values import Body, Notation, Reading, as_slice
+from skautkc.datasets._request import Columns, Contents, Request, as_slice, fold, shorten
+from skautkc.datasets._values import Body, Notation, Reading
 
 _LAYOUT_ADVICE = (
     " If the separator was mistaken, pass delimiter=: delimiter=' ' for single spaces, or r'\\s+' "

@@ -1,7 +1,7 @@
 """From a table's rows to columns of numbers and of text, with one format for each column.
 
-Arrow converts the columns whose numbers are plainly written. The others are kept as their distinct
-cells, which `skautkc._written` reads.
+`skautkc._written` says what a column's distinct cells mean. For speed, Arrow converts the columns
+that are plainly numbers.
 """
 
 import re
@@ -18,23 +18,18 @@ from skautkc._written import (
     CLOCK,
     FLAGS,
     GAP_WORDS,
-    OTHER_MARK,
     NumberFormat,
     Spelling,
     find_number_format,
-    read_number,
+    fitting_marks,
 )
 from skautkc.datasets._cells import Cells, read_regular_csv, used_width
-from skautkc.datasets._request import Columns, Request
+from skautkc.datasets._request import Columns, Request, as_slice
 
 BATCH_CELLS = 30_000
 LONG_COLUMN = 5000  # bytes of the file; below that, Arrow's cost for each column is not repaid
 _MAX_STRAYS = 8
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d+)?$"
-# A mark that three digits follow may part thousands, unless a zero or four digits precede it.
-_CLEAR_MARK = re.compile(
-    r"(?!\d+\.\d+\.)\D{0,3}(?:(?:0|\d{4,})([.,])\d+|[\d.,' ]*\d([.,])(?:\d\d?|\d{4,}))\D{0,5}"
-)
 
 
 class Text(NamedTuple):
@@ -58,21 +53,18 @@ class Sighted(NamedTuple):
     """For each column, whether such a cell was seen in it."""
 
     word: np.ndarray
-    gap_word: np.ndarray
     number: np.ndarray
-    fraction: np.ndarray
+    respelt: np.ndarray  # n/a or 1.0, which come back otherwise
     tenths: np.ndarray  # 1.1
-    padded: np.ndarray  # 1.10, or 1.0
-    cents: np.ndarray  # 1.05
-    fine: np.ndarray  # negative, or with three decimals or more, unlike any code
+    padded: np.ndarray  # 1.10
     grouped: np.ndarray  # 1.623, which may be 1623
     clear: np.ndarray  # any other fraction
+    measured: np.ndarray  # 1.05, 0.125 or -1, unlike most codes
 
     @property
     def is_plain(self) -> np.ndarray:
-        may_be_text = self.word | (self.gap_word & ~self.number)
-        may_be_codes = self.tenths & self.padded & ~self.fine
-        return ~(may_be_text | may_be_codes | (self.grouped & ~self.clear))
+        is_in_doubt = (self.tenths & self.padded) | (self.grouped & ~self.clear)
+        return ~(self.word | (self.respelt & ~self.number) | is_in_doubt)
 
 
 class Notation:
@@ -80,7 +72,8 @@ class Notation:
 
     def __init__(self, request: Request, delimiter: str, sample: Iterable[str]) -> None:
         self.request, self.delimiter = request, delimiter
-        marks = {found[1] or found[2] for found in map(_CLEAR_MARK.fullmatch, sample) if found}
+        marked = ((cell, fitting_marks(cell)) for cell in set(sample) if re.search(r"[.,]\d", cell))
+        marks = {mark for cell, mark in marked if len(mark) == 1 == cell.count(mark)}
         self.shown = request.decimal or (marks.pop() if len(marks) == 1 else None)
         self.plain_mark = request.decimal or ("." if delimiter == "," else self.shown or ".")
         self.gaps = GAP_WORDS.union(request.na_values)
@@ -107,17 +100,18 @@ class Notation:
         decimals[rest] = np.where(point < 0, 0, lengths[rest] - point - 1)
 
         is_grouped = (decimals == 3) & (abs(numbers) >= 1) & (abs(numbers) < 1000)
+        is_grouped &= self.request.decimal is None
         sighted = [
             ~is_number & ~is_gap,
-            is_gap & (lengths > 0),
             is_number,
-            decimals > 0,
+            np.where(is_gap, lengths, is_padded & (decimals > 0)),
             decimals == 1,
-            (decimals > 0) & is_padded,
-            (decimals == 2) & (numbers - np.floor(numbers) < 0.095),
-            (decimals > 2) | (numbers < 0),
-            is_grouped & (self.request.decimal is None),
+            (decimals > 1) & is_padded,
+            is_grouped,
             (decimals > 0) & ~is_grouped,
+            (decimals > 2)
+            | (numbers < 0)
+            | ((decimals == 2) & (numbers - np.floor(numbers) < 0.095)),
         ]
         by_column = np.array([seen.reshape(n_columns, -1).any(axis=1) for seen in sighted])
         return numbers.reshape(n_columns, -1), Sighted(*by_column)
@@ -145,11 +139,9 @@ class Notation:
         numbers, is_word = np.array(values, float), np.array([value is None for value in values])
         if found and found.unit == "%":  # 0.5 beside 50% may be on another scale
             is_word |= (abs(numbers) > 0) & ["%" not in cell for cell in cells]
-        decimal, unit = found or NumberFormat()
-        marked = [cell for cell in filled if "." in cell or "," in cell]
-        is_guess = all(read_number(cell, OTHER_MARK[decimal])[0] is not None for cell in marked)
-        spelling = Spelling(decimal, unit, is_guess and bool(marked) and not self.request.decimal)
-        return Reading(numbers, is_word, dtype, doubt, spelling)
+        marked = [] if self.request.decimal else [c for c in filled if "." in c or "," in c]
+        is_guess = bool(marked) and all(fitting_marks(cell) == ".," for cell in marked)
+        return Reading(numbers, is_word, dtype, doubt, Spelling(*found or (".", ""), is_guess))
 
     def _likely_mark(self, cells: list[str]) -> str | None:
         if self.request.decimal or any("," in cell for cell in cells):
@@ -166,12 +158,6 @@ class Notation:
         codes, given = self.request.as_frame, self.request.decimal
         found = find_number_format(cells, max_strays=_MAX_STRAYS, decimal=mark, codes=codes)
         return found._replace(decimal=given) if found and given else found
-
-
-def as_slice(positions: list[int]) -> slice | list[int]:
-    """A slice if the positions are adjacent, which NumPy needs no copy for."""
-    span = range(positions[0], positions[-1] + 1) if positions else range(0)
-    return slice(span.start, span.stop) if positions == list(span) else positions
 
 
 def _by_column(rows: Sequence[list[str]]) -> pa.Array:
@@ -212,7 +198,7 @@ class Body:
             seen = notation.convert(_by_column(sample), columns.width)[1]
             is_numeric = seen.is_plain & seen.number & ~self._is_text
             # Other numbers may be codes, as a leading zero far down would show.
-            is_measured = is_numeric & (seen.fine | seen.cents)
+            is_measured = is_numeric & seen.measured
             if not notation.request.as_frame and cells.delimiter == ",":
                 is_measured = is_numeric  # an array keeps no codes
             if 2 * is_numeric.sum() >= columns.width:
@@ -220,7 +206,7 @@ class Body:
                 with suppress(pa.ArrowInvalid):  # then the file is read row by row
                     batches = self._regular_batches(cells, first_line, is_measured)
                     self._gather(batches, is_measured, expected_rows=size // row_length * 5 // 4)
-                    self.has_fraction[is_measured] = seen.fraction[is_measured]
+                    self.has_fraction[is_measured] = (seen.clear | seen.grouped)[is_measured]
                     return
         self._gather(self._batches(cells, first_line), np.zeros(columns.width, bool))
 
@@ -303,7 +289,7 @@ class Body:
         self.numbers.resize((n_rows, width), refcheck=False)
         self.lines, self.n_cells, self.n_filled = map(np.concatenate, zip(*facts, strict=True))
         sighted, self.texts = Sighted(*seen), dict[int, Text]()
-        self.has_fraction, self.is_respelt = sighted.fraction, sighted.gap_word | sighted.padded
+        self.has_fraction, self.is_respelt = sighted.clear | sighted.grouped, sighted.respelt
         for index in np.flatnonzero((self._is_text | ~sighted.is_plain)[others]):
             column = pa.concat_arrays([strings.slice(index * n, n) for strings, n in kept])
             encoded = column.dictionary_encode()

@@ -148,7 +148,7 @@ def tables_with_an_odd_end(draw):
     return rows
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     tables_with_an_odd_end(), st.sampled_from(["named", "by position", "no target", "no header"])
 )

@@ -5,9 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 
+from skautkc._written import find_number_format
 from skautkc.datasets import load_features
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -84,6 +87,17 @@ def test_numbers_do_not_silently_become_text(write):
 @pytest.mark.usefixtures("tiny_blocks")
 def test_codes_dates_and_times_stay_as_written(write, cells):
     assert load(write("a,b\n" + "".join(f"{cell},1\n" for cell in cells)))["a"].tolist() == cells
+
+
+@given(
+    st.lists(st.from_regex(r"-?[01]{1,2}(\.[01]{1,2}1?)?", fullmatch=True), min_size=1, max_size=4)
+)
+def test_the_shortcut_for_plain_numbers_agrees_with_the_grammar(tmp_path_factory, cells):
+    file = tmp_path_factory.getbasetemp() / "plain.csv"
+    file.write_text("a,b\n" + "".join(f"{cell},x\n" for cell in cells))
+    found = find_number_format(cells, decimal=".")
+    loaded = load(file, columns="a", decimal=".")["a"].tolist()
+    assert loaded == (list(map(found.read, cells)) if found else cells)
 
 
 @pytest.mark.parametrize(("form", "sign"), [("${}", 1), ("{} €", 1), ("{}%", 1), ("({})", -1)])

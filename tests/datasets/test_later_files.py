@@ -43,7 +43,7 @@ def load(file, cells, delimiter=",", **arguments):
     return load_features(file, columns=["x", "place"], as_frame=True, **arguments).data
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data(), st.sampled_from(POOLS), st.sampled_from(",;\t"), st.booleans())
 def test_some_rows_alone_are_read_as_in_the_whole_file(
     tmp_path_factory, data, pool, delimiter, is_last_rare

@@ -133,10 +133,15 @@ def test_each_column_has_one_format(write, content, numbers, as_frame):
 @pytest.mark.parametrize("as_frame", [False, True])
 @pytest.mark.parametrize(
     "content",
-    ["a;y\n1.623;x\n2.500;z\n", "a\ty\n1.623\tx\n", "a,y\n1.623,x\n44,x\n2.090,z\n"],
+    [
+        "a;y\n1.623;x\n2.500;z\n",
+        "a\ty\n1.623\tx\n",
+        "a;rank;y\n1.623;1.;x\n",
+        "a,y\n1.623,x\n44,x\n2.090,z\n",
+    ],
 )
 def test_a_doubtful_point_is_an_error_with_both_readings(write, content, as_frame):
-    file, arguments = write(content), {"target": "y", "as_frame": as_frame}
+    file, arguments = write(content), {"target": "y", "columns": "a", "as_frame": as_frame}
     with pytest.raises(ValueError, match=r"column 'a'.*may be 1\.623 or 1623.*decimal="):
         load_features(file, **arguments)
     assert np.ravel(load_features(file, decimal=".", **arguments).data)[0] == 1.623
