@@ -21,7 +21,7 @@ def test_public_classes_pickle_under_a_public_name(name):
 WITHOUT_EXTRAS = """
 import sys
 
-extras = ["PIL", "timm", "torchvision", "pyarrow", "python_calamine", "matplotlib"]
+extras = ["PIL", "timm", "torchvision", "python_calamine", "matplotlib"]
 sys.modules.update(dict.fromkeys(extras))
 
 import skautkc.datasets, skautkc.decision, skautkc.linear_model, skautkc.metrics

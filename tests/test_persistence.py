@@ -150,7 +150,7 @@ def test_an_accepting_classifier_comes_back_and_fits_again(frozen, blobs, path):
 
 @pytest.mark.filterwarnings("ignore:target_accuracy=.* is out of reach")
 def test_the_module_and_the_device_reach_a_wrapped_network(blobs, path):
-    inner = FrozenEstimator(network(module=UsersNet).fit(*blobs))
+    inner = FrozenEstimator(network(module=UsersNet).fit(blobs[0] + 0.1, blobs[1]))
     save_model(AutoAcceptClassifier(inner, target_accuracy=0.999).fit(*blobs), path)
     loaded = load_model(path, module=UsersNet, device="cpu")
     assert (loaded.threshold_, loaded.estimator_.device) == (np.inf, "cpu")

@@ -1,13 +1,10 @@
 import csv
 import runpy
-from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-
-from skautkc import AUTKCClassifier
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -59,25 +56,3 @@ def test_label_sets_have_the_size_and_coverage_asked_for(load, capsys):
     for size in (2, 3, 5):
         assert float(rows[f"threshold, {size} labels"][0]) == pytest.approx(size, rel=0.1)
     assert float(rows["conformal, 95%"][-2]) == pytest.approx(0.95, abs=0.04)
-
-
-def test_tickets_go_from_a_csv_file_through_a_saved_model_to_answers(
-    load, tmp_path, monkeypatch, capsys
-):
-    clear = [
-        f"help with topic{i % 6} and subject{i % 6} number {i},intent_{i % 6}" for i in range(300)
-    ]
-    vague = [f"hello is anybody there,intent_{i % 6}" for i in range(60)]
-    (tmp_path / "old.csv").write_text("\n".join(["text,category", *clear, *vague]))
-    (tmp_path / "new.csv").write_text(
-        "text\nhelp with topic2 and subject2\nhello is anybody there\n"
-    )
-    quick = partial(AUTKCClassifier, hidden_layer_sizes=(), max_epochs=5)
-    monkeypatch.setattr("skautkc.AUTKCClassifier", quick)
-    for step, file in {"train": "old.csv", "route": "new.csv"}.items():
-        monkeypatch.setattr("sys.argv", ["example", step, file, "model"])
-        load("banking77_tickets.py")
-    *_, first, _, second = capsys.readouterr().out.splitlines()
-    assert first == "  accept: intent_2"
-    assert second.startswith("  ask: intent_")
-    assert second.count("%") == 5

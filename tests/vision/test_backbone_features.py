@@ -78,7 +78,7 @@ def test_a_deprecated_name_gets_its_successors_preprocessing(deprecated_name, pi
 
 def test_a_model_stored_under_a_deprecated_name_keeps_its_preprocessing(deprecated_name, pictures):
     model = AUTKCImageClassifier(deprecated_name, image_size=8, max_epochs=1, warm_start=True)
-    with patch.object(AUTKCImageClassifier, "_design", return_value=model._format_one_design()):
+    with patch.object(timm.models, "get_deprecated_models", return_value={}):  # as in format 1
         model.fit(*pictures)
     loaded = pickle.loads(pickle.dumps(model)).fit(*pictures)
     np.testing.assert_allclose(loaded.module_.encoder.mean.ravel() / 255, [0.485, 0.456, 0.406])
