@@ -27,7 +27,7 @@ def suggest_network(
     is_wide = has_many_numbers or columns.is_like_text
     is_huge = columns.reads_terms or n_columns > 4 * MANY_COLUMNS
     if is_wide:
-        layers, dropout = (256 if is_huge else 1024,), 0.3
+        layers, dropout = ((256,), 0.5) if is_huge else ((1024,), 0.3)
     else:
         layers = (256 if is_huge else 512, 256)
         # These layers are too large for few rows, as the user's own need not be.
@@ -38,6 +38,9 @@ def suggest_network(
         hidden = () if is_too_large and columns.n_classes < layers[0] else layers
     # A row can spare some of its values in so far as it has many.
     input_dropout = 0.4 * min(1.0, columns.entries_per_row / _MANY_ENTRIES)
+    if columns.reads_terms:
+        share = min(1.0, columns.entries_per_row / (2 * _MANY_ENTRIES))
+        dropout = input_dropout = round(0.5 * math.sqrt(share), 2)
     if hidden and has_many_numbers:
         # Noise in the input stands in for rows, so more rows need less of it.
         input_dropout = max(input_dropout, 0.2 * min(1.0, math.sqrt(_AMPLE_ROWS / n_rows)))

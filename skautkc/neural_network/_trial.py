@@ -39,6 +39,8 @@ _GAIN_PER_STEP = 1e-5  # in log-loss: the longer a trial has run, the more it mu
 _CHANCE = 5.0  # a difference in the held-out rows' total log-loss that says little
 # A ranking goes on improving for a while after the log-loss has stopped.
 _LENGTH_PER_BEST_EPOCH = 1.5
+# That of text goes on for longer, as rare terms catch up: by this much, where it is cheap.
+_TERMS_EPOCHS, _TERMS_STEPS = 12, 1000
 _MAX_AUTOMATIC_DECAY = 1.5
 # A whole run ends more sure of itself than its trial, and a top-k loss on all classes adds to that.
 # On ten real sets this varied less than any statistic of the two networks' scores.
@@ -77,16 +79,28 @@ def run_trials(
 
     if rows.source is None:
         rows = rows.opened(architecture, runs[0], None, reused=True)[0]
-    folds, trials = _folds(model, rows, runs[0].seed), [_as_trial(run, rows) for run in runs]
-    shapes = [architecture]
+    # The log-loss of a text with many classes creeps down long after its ranking is settled.
+    longest = _MAX_EPOCHS // 4 if architecture.reads_terms else _MAX_EPOCHS
+    trials = [_as_trial(run, rows, longest) for run in runs]
+    folds = _folds(model, rows, runs[0].seed)
+    train_trials = train_trials or train_alone
+    by_fold = [train_trials(architecture, trials, *fold) for fold in folds]
+    by_run = [list(curves) for curves in zip(*by_fold, strict=True)]
+    is_wide = [False] * len(runs)
     if len(folds) > 1 and (wide := _other_shape(model, architecture)):
-        shapes.append(wide)
-    by_shape = [
-        zip(*[(train_trials or train_alone)(shape, trials, *fold) for fold in folds], strict=True)
-        for shape in shapes
-    ]
+        for at, first in enumerate(train_trials(wide, trials, *folds[0])):
+            if min(first.losses) < min(by_run[at][0].losses):  # or it is not worth more folds
+                curves = [first, *(train_trials(wide, [trials[at]], *f)[0] for f in folds[1:])]
+                gain = _mean_losses(by_run[at]).min() - _mean_losses(curves).min()
+                if gain > 2 * _chance(folds):
+                    by_run[at], is_wide[at] = curves, True
     has_offsets = model.codebook is not None and architecture.is_ours
-    return [_findings(curves, folds, has_offsets) for curves in zip(*by_shape, strict=True)]
+    spare_epochs = min(_TERMS_EPOCHS, _TERMS_STEPS * runs[0].batch_size // len(rows))
+    return [
+        _findings(curves, folds, spare_epochs * architecture.reads_terms, has_offsets)
+        | {"is_wide": int(won)}
+        for curves, won in zip(by_run, is_wide, strict=True)
+    ]
 
 
 def with_findings(
@@ -102,7 +116,7 @@ def with_findings(
     decay = suggested["weight_decay"]
     if not architecture.reads_terms:  # rare terms would fade before their next row
         decay = min(decay * suggested["max_epochs"] / max_epochs, _MAX_AUTOMATIC_DECAY)
-    if findings.get("shape"):
+    if findings.get("is_wide"):
         architecture = _other_shape(model, architecture) or architecture
     chosen = {"max_epochs": max_epochs, "weight_decay": float(f"{decay:.2g}")}
     if "temperature" in findings:
@@ -135,9 +149,9 @@ def _other_shape(model: "NeuralClassifier", architecture: Architecture) -> Archi
     return wide if is_auto(params["dropout"]) else replace(wide, dropout=architecture.dropout)
 
 
-def _as_trial(settings: Settings, rows: Rows) -> Settings:
+def _as_trial(settings: Settings, rows: Rows, longest: int) -> Settings:
     steps_per_epoch = math.ceil(len(rows) / settings.batch_size)
-    n_epochs = min(_MAX_EPOCHS, max(_MIN_EPOCHS, _MAX_STEPS // steps_per_epoch))
+    n_epochs = min(longest, max(_MIN_EPOCHS, _MAX_STEPS // steps_per_epoch))
     return replace(
         settings,
         max_epochs=n_epochs,
@@ -271,18 +285,20 @@ def _lowest(values: np.ndarray) -> float:
 
 
 def _findings(
-    by_shape: Sequence[Sequence[Curve]], folds: list[tuple[Rows, Rows]], has_offsets: bool
+    curves: Sequence[Curve], folds: list[tuple[Rows, Rows]], spare_epochs: int, has_offsets: bool
 ) -> Values:
-    """Among results that chance cannot tell apart, the first shape and the longest run."""
-    chance = _CHANCE / sum(len(held_out) for _, held_out in folds)
-    means = [_mean_losses(curves) for curves in by_shape]
-    shape = int(means[-1].min() < means[0].min() - 2 * chance)
-    if not np.isfinite(lowest := means[shape].min()):  # the fit itself will say that it diverges
+    """Of the epochs that chance cannot tell from the best, the last one counts."""
+    losses = _mean_losses(curves)
+    if not np.isfinite(losses.min()):  # the fit itself will say that it diverges
         return {"max_epochs": _MIN_EPOCHS}
-    best_epoch = 1 + np.flatnonzero(means[shape] <= lowest + chance)[-1]
-    findings = {"max_epochs": max(_MIN_EPOCHS, round(_LENGTH_PER_BEST_EPOCH * best_epoch))}
-    scores = [curve.scores for curve in by_shape[shape] if curve.scores is not None]
-    return findings | {"shape": shape} | _calibration(scores, folds, has_offsets)
+    best = 1 + int(np.flatnonzero(losses <= losses.min() + _chance(folds))[-1])
+    length = max(round(_LENGTH_PER_BEST_EPOCH * best), min(best + spare_epochs, 3 * best))
+    scores = [curve.scores for curve in curves if curve.scores is not None]
+    return {"max_epochs": max(_MIN_EPOCHS, length)} | _calibration(scores, folds, has_offsets)
+
+
+def _chance(folds: list[tuple[Rows, Rows]]) -> float:
+    return _CHANCE / sum(len(held_out) for _, held_out in folds)
 
 
 def _mean_losses(curves: Sequence[Curve]) -> np.ndarray:

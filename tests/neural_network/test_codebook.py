@@ -117,7 +117,7 @@ def test_the_tree_lends_a_code_without_rows_what_its_siblings_have_learnt(blobs)
 
 
 def test_held_out_rows_tell_how_much_goes_to_codes_without_rows(monkeypatch):
-    monkeypatch.setattr("skautkc.neural_network._trial._MAX_EPOCHS", 10)
+    monkeypatch.setattr("skautkc.neural_network._trial._MAX_EPOCHS", 12)
     monkeypatch.setattr("skautkc.neural_network._trial._MAX_FOLDS", 2)
     random = np.random.default_rng(0)
     words = np.array(["".join(word) for word in random.choice(list("abcdefgh"), (60, 6))])
