@@ -4,6 +4,7 @@ A fitted classifier predicts without torch, so the modules that train are import
 """
 
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -367,6 +368,11 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         used = {name: getattr(self, f"{name}_") for name in AUTOMATIC if name != "k"}
         settings = resolve_settings(self, self._network.architecture, used, 0, has_begun=True)
         return net_around(self._network, settings, self.history_)
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn's tries every name, and these two would import torch."""
+        needs_torch = () if sys.modules.get("torch") else ("module_", "net_")
+        return [n for n in object.__dir__(self) if n not in needs_torch and hasattr(self, n)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_network" in vars(self)

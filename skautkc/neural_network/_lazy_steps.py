@@ -69,11 +69,16 @@ class _LazyRows:
             self.move_rows(*_gradient_of_rows(entries, gradient), step)
             return
         n_steps = float(self._count(step))
-        tensors = (*entries, gradient.contiguous(), self.weight, self.state["mean_square"])
         _move_on_cpu(
-            *(tensor.numpy() for tensor in (*tensors, self._decayed)),
+            entries.columns.numpy(),
+            entries.offsets.numpy(),
+            entries.values.numpy(),
+            gradient.contiguous().numpy(),
+            self.weight.numpy(),
+            self.state["mean_square"].numpy(),
+            self._decayed.numpy(),
             self._newest,
-            step.rate,
+            float(step.rate),
             self._log_decay,
             -1.0 if step.beta is None else float(step.beta),
             float(step.eps),

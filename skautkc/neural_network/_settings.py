@@ -166,7 +166,11 @@ def resolve_settings(
         cross_entropy_epochs=0 if is_fitted and not is_stream else warmup,  # a warm start has none
         cross_entropy_weight=mixed_in,
         k=k,
-        **{name: chosen.get(name) for name in _OPTIONAL},
+        eps=chosen.get("eps"),
+        lazy=chosen.get("lazy"),
+        temperature=chosen.get("temperature"),
+        new_class_offset=chosen.get("new_class_offset"),
+        count_offset=chosen.get("count_offset"),
         n_classes=architecture.n_classes,
         has_lazy_columns=is_lazy and len(architecture.sparse_columns) > MANY_COLUMNS,
         n_sampled_classes=count_sampled(architecture, batch_size) if is_lazy else 0,

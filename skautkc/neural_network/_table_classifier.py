@@ -243,6 +243,11 @@ class AUTKCClassifier(NeuralClassifier):
                 device=self._text_device(),
             )
             self._use_encoder(encoder)
+            if texts and not encoder.text_columns and _may_hold_text(X):
+                warn_user(
+                    "The codebook's descriptions go unused, because no column is read as text. "
+                    "Give the texts as they were written, and name their column in text_features."
+                )
             # Only a mixed matrix has room for the words and categories that come later.
             may_wake = self._stream is not None and bool(encoder.unread_columns)
             is_mixed = self.module is None and (bool(encoder.text_columns) or may_wake)
@@ -469,6 +474,17 @@ def _within_limit(architecture: Architecture) -> Architecture:
                 "as with hidden_layer_sizes=(128,)."
             )
     return architecture
+
+
+def _may_hold_text(X: RawRows) -> bool:
+    """Whether X is like counted terms, or has a column of phrases."""
+    if X.is_sparse or X.is_numeric_matrix:
+        return X.is_sparse
+    columns = (X.column(at)[:100] for at in range(X.n_columns))
+    return any(
+        2 * sum(isinstance(cell, str) and " " in cell for cell in cells) > len(cells)
+        for cells in columns
+    )
 
 
 def _without_copies(rows: "Rows") -> np.ndarray:

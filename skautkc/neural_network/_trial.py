@@ -131,7 +131,7 @@ def add_class_offsets(module: torch.nn.Module, settings: Settings, rows: Rows) -
     """Training gives a class with only a description too little, and a common one too much."""
     offsets = _traits(rows, settings.n_classes) @ [settings.new_class_offset, settings.count_offset]
     bias = module.get_parameter("head.bias")
-    bias += torch.from_numpy(offsets.astype(np.float32)).to(bias.device)
+    bias.add_(torch.from_numpy(offsets.astype(np.float32)).to(bias.device))
 
 
 def _traits(rows: Rows, n_classes: int) -> np.ndarray:
@@ -336,7 +336,10 @@ def _calibration(
 def _fit_offsets(
     values: np.ndarray, traits: np.ndarray, log_sizes: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """By the least log-loss, drawn slightly towards none."""
+    """By the least log-loss, drawn slightly towards none.
+
+    They never favour the common classes: that gains no rank, and new codes would be lost.
+    """
     inputs = np.dstack([values, traits])
 
     def loss(factors: np.ndarray) -> tuple[float, np.ndarray]:
@@ -346,7 +349,7 @@ def _fit_offsets(
         gradients = np.einsum("rc,rcf->rf", shares, inputs[:, 1:]) - inputs[:, 0]
         return weights @ (totals[:, 0] - logits[:, 0]) + away @ away, weights @ gradients + 2 * away
 
-    bounds = [(_COLDNESSES[0], None), (None, None), (None, None)]
+    bounds = [(_COLDNESSES[0], None), (0, None), (None, 0)]
     coldness, *offsets = optimize.minimize(loss, [1.0, 0.0, 0.0], jac=True, bounds=bounds).x
     return np.array(offsets) / coldness
 

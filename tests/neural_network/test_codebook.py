@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from skorch.callbacks import Callback
 
@@ -24,7 +25,7 @@ LEAVES = sorted(code for code in CODES["code"] if len(code) == 3)
 
 def coder(**params):
     options = {"hidden_layer_sizes": (32,), "max_epochs": 12, "lr": 0.03, "random_state": 0}
-    return AUTKCClassifier(**{"codebook": BOOK} | options | params)
+    return AUTKCClassifier(**{"codebook": BOOK, "dropout": 0.2} | options | params)
 
 
 @pytest.fixture(scope="module")
@@ -144,3 +145,10 @@ def test_held_out_rows_tell_how_much_goes_to_codes_without_rows(monkeypatch):
 def test_a_stream_that_starts_with_one_text_gets_the_network_for_text():
     stream = AUTKCClassifier(text_features=["answer"]).partial_fit(X[:1], Y[:1], classes=LEAVES)
     assert stream.hidden_layer_sizes_ == (256,)
+
+
+def test_descriptions_that_no_column_can_take_get_a_warning():
+    phrases = pd.DataFrame({"answer": "code " + Y.str[0]})
+    for rows in (phrases, TfidfVectorizer().fit_transform(X["answer"])):
+        with pytest.warns(UserWarning, match="descriptions go unused"):
+            coder(max_epochs=1).fit(rows, Y)

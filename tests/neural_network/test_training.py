@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import sys
 import warnings
 
 import numpy as np
@@ -526,3 +527,10 @@ def test_cross_entropy_is_mixed_in_unless_the_warm_up_is_the_users(small, blobs)
     np.testing.assert_allclose(
         *(m.decision_function(blobs[0]) for m in (by_name, by_instance)), atol=1e-4
     )
+
+
+def test_listing_a_models_names_needs_no_torch(small, blobs, monkeypatch):
+    model = small(max_epochs=1).fit(*blobs)
+    assert "module_" in dir(model)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert not {"module_", "net_"} & set(dir(model))
