@@ -27,8 +27,8 @@ class Codebook:
     labels : array-like of shape (n_entries,)
         The codes: all strings, or all integers. One may repeat, with another description.
     descriptions : array-like of shape (n_entries,), default=None
-        A text for each entry, which may be empty. A code's first is its title. A model learns
-        from the two sides of ``"title | definition"`` as from two descriptions.
+        A text for each entry, which may be empty. A code's first is its title. The two sides
+        of ``"title | definition"`` count as two descriptions.
     parents : array-like of shape (n_entries,) or "prefix", default=None
         Each entry's broader code, or None or a gap for a root. With "prefix", it is the longest
         listed code that a code starts with. A tree can be 50 levels deep.
@@ -81,7 +81,7 @@ class Codebook:
         self._described, self._texts = np.array(described, dtype=np.int64), tuple(texts)
         self._titles = np.full(len(codes), "", dtype=object)
         titled, first = np.unique(self._described, return_index=True)
-        self._titles[titled] = [texts[position] for position in first]
+        self._titles[titled] = [texts[position].partition(" | ")[0] for position in first]
         for array in (self._labels, self._parents, self._levels, self._described, self._titles):
             array.flags.writeable = False
 
@@ -102,6 +102,11 @@ class Codebook:
             advice = "Add them to it, or correct them."
             if label_kind(lacking) != label_kind(self._labels):
                 advice = f"Its codes are of another type: {list_labels(self._labels)}."
+            if name == "y" and labels.dtype.kind == "i" and 0 <= labels.min() <= 1:
+                advice += (
+                    " cross_val_predict with a method, and scikit-learn's voting and stacking, "
+                    "number the labels from 0, and so cannot wrap a model that has a codebook."
+                )
             raise ValueError(
                 f"{name} has labels that the codebook lacks: {list_labels(lacking, 20)}. {advice}"
             )

@@ -20,6 +20,7 @@ def upgrade_auto_accept(
         "_answers_leaves": True,
         "_refuses_unread": False,
         "_weighs_terms": False,
+        "_ranges": {"names": np.empty(0, str), "low": np.empty(0), "high": np.empty(0)},
         "_least_familiarity": np.full(3, -np.inf),
         "_unfamiliar_share": 0.0,
         "_n_held_out": np.inf,

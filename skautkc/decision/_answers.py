@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
@@ -18,6 +19,8 @@ from skautkc._validation import find_columns
 EVEN_ODDS = 0.5
 # A class that is impossible counts as this far below the best, in calibrated logits.
 _LONGEST_LEAD = 50.0
+# How far a number may lie outside the range of the labelled rows, in widths of that range.
+_FAMILIAR_WIDTHS = 10
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,52 @@ def least_familiarity(held_out: Candidates, target: float, weighs_terms: bool) -
     return np.array(
         [min(least_if_sure, np.quantile(lead, 0.05)), least_if_sure, low - max(typical - low, 2)]
     )
+
+
+def familiar_ranges(model: BaseEstimator, X: Inputs) -> dict[str, np.ndarray]:
+    """For each column of numbers in X, the values beyond which a row is unfamiliar.
+
+    Scores cannot tell: a number in the wrong unit makes most models surer.
+    """
+    names, numbers = _numbers(X)
+    low, high = (end.reduce(numbers).astype(float) for end in (np.fmin, np.fmax))
+    is_used = np.isfinite(low) & np.isfinite(high) & (low < high)
+    if kinds := getattr(model, "column_kinds_", None):
+        used = [str(name) for name, kind in kinds.items() if kind == "number"]
+        is_used &= np.isin(names, used)
+    for column in np.flatnonzero(is_used & (low == low.round()) & (high - low >= len(numbers) - 1)):
+        values = numbers[:, column]  # Serial numbers go on growing.
+        is_used[column] = (values % 1).any() or len(np.unique(values)) < len(values)
+    reach = _FAMILIAR_WIDTHS * (high - low)
+    return {"names": names[is_used], "low": (low - reach)[is_used], "high": (high + reach)[is_used]}
+
+
+def is_out_of_range(ranges: dict[str, np.ndarray], X: Inputs) -> np.ndarray | bool:
+    if not len(ranges["names"]):
+        return False
+    names, numbers = _numbers(X)
+    columns = find_columns(ranges["names"], names)
+    values, is_there = numbers[:, columns[columns >= 0]], columns >= 0
+    return ((values < ranges["low"][is_there]) | (values > ranges["high"][is_there])).any(axis=1)
+
+
+def _numbers(X: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """The names, or else positions, of the dense columns of numbers in X, and their values."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        names = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
+        columns = [frame.get_column(name).cast(nw.Float64).to_numpy() for name in names]
+        return np.array(names, dtype=str), np.reshape(columns, (len(names), len(frame))).T
+    if (
+        isinstance(X, list | tuple)
+        and isinstance(X[0], list | tuple)
+        and set(map(type, X[0])) <= {int, float}
+    ):
+        X = np.array(X, dtype=object)
+        X = X.astype(float) if set(map(type, X.flat)) <= {int, float} else None
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "fiu":
+        return np.arange(X.shape[1]).astype(str), X
+    return np.empty(0, str), np.empty((1, 0))
 
 
 def known_shares(model: BaseEstimator, X: Inputs, n_rows: int) -> np.ndarray:

@@ -47,11 +47,13 @@ from skautkc.decision._answers import (
     EVEN_ODDS,
     Candidates,
     Tree,
+    familiar_ranges,
+    is_out_of_range,
     known_shares,
     least_familiarity,
     measure_familiarity,
 )
-from skautkc.decision._evidence import Evidence, Folds, Rows
+from skautkc.decision._evidence import CrossValidation, Evidence, LabelledRows
 from skautkc.decision._threshold import find_threshold
 
 
@@ -137,7 +139,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         *,
         target_accuracy: float = 0.98,
         confidence_level: float = 0.95,
-        cv: Folds = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         codebook: Codebook | None = None,
     ) -> None:
@@ -173,7 +175,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         labels = check_labels(y, len(X) if n_rows is None else n_rows, "y")
         if (codebook := check_codebook(self.codebook)) is not None:
             codebook._positions(labels, "y")  # to fail before the fits
-        rows = Rows.read(X, labels, check_groups(groups, len(labels)))
+        rows = LabelledRows.read(X, labels, check_groups(groups, len(labels)))
 
         model, evidence = self._fit_and_hold_out(rows, target)
         classes = fitted_classes(model)
@@ -201,7 +203,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             draft.estimator_, draft.classes_, draft._tree = model, classes, tree
             draft._estimator_revision = _revision_of(model)
             draft._method, draft._floor = evidence.method, evidence.floor
-            draft._weighs_terms = evidence.weighs_terms
+            draft._weighs_terms, draft._ranges = evidence.weighs_terms, familiar_ranges(model, X)
             draft.temperature_, draft.threshold_ = temperature, threshold
             draft._answers_leaves, draft._refuses_unread = answers_leaves, True
             draft._least_familiarity, draft._promise = least, (target, level)
@@ -212,7 +214,9 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             draft._n_held_out = len(truth) if units is None else _audit.worth_in_rows(units)
         return self
 
-    def _fit_and_hold_out(self, rows: Rows, target: float) -> tuple[BaseEstimator, Evidence]:
+    def _fit_and_hold_out(
+        self, rows: LabelledRows, target: float
+    ) -> tuple[BaseEstimator, Evidence]:
         if isinstance(self.estimator, FrozenEstimator):
             return self.estimator.estimator, Evidence.from_frozen(self.estimator.estimator, rows)
         if get_tags(self.estimator).input_tags.pairwise:
@@ -397,6 +401,9 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             if self._refuses_unread:
                 known = known_shares(model, block, len(scores))
             familiarity = measure_familiarity(logits, known, self._weighs_terms)
+            familiarity[
+                np.broadcast_to(is_out_of_range(self._ranges, block), len(scores))
+            ] = -np.inf
             signs = predicted, familiarity, known == 0
             found = tree.candidates(probabilities, *signs)
             unrestricted.append(found.chances.max(axis=1))

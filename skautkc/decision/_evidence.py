@@ -33,7 +33,7 @@ from skautkc._ranking import (
 from skautkc._validation import find_columns
 from skautkc.decision._answers import Candidates, Tree, known_shares, measure_familiarity
 
-Folds: TypeAlias = int | BaseCrossValidator | Iterable[Split]
+CrossValidation: TypeAlias = int | BaseCrossValidator | Iterable[Split]
 
 _BLOCK_CELLS = 2**20
 _PROBE_ROWS, _TEMPERATURE_ROWS = 500, 5000
@@ -42,7 +42,7 @@ _ENOUGH_ERRORS = 500
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     """The rows that `fit` was given, and which of them count as evidence."""
 
     X: Inputs
@@ -54,7 +54,7 @@ class Rows:
     """Equal for copies within a unit, which count once: a join repeats some rows and not others."""
 
     @classmethod
-    def read(cls, X: Inputs, y: np.ndarray, groups: np.ndarray | None) -> "Rows":
+    def read(cls, X: Inputs, y: np.ndarray, groups: np.ndarray | None) -> "LabelledRows":
         if (copies := find_units(X, y)) is None:
             return cls(X, y, groups, groups, np.arange(len(y)))
         units = copies if groups is None else find_units(X, y, groups)
@@ -64,7 +64,7 @@ class Rows:
         shuffled = np.random.default_rng(0).permutation(rows)
         return np.sort(shuffled[np.unique(self.kinds[shuffled], return_index=True)[1]])
 
-    def splits(self, cv: Folds, target: float) -> list[Split]:
+    def splits(self, cv: CrossValidation, target: float) -> list[Split]:
         """Splits in which no row is held out twice, because it would count as new evidence."""
         splits, is_fresh = [], np.ones(len(self.y), bool)
         n_wanted = _ENOUGH_ERRORS / (1 - target) if isinstance(cv, Integral) else math.inf
@@ -124,7 +124,7 @@ class Evidence:
             self.floor = min(probability_floor(fold.first.scores) for fold in folds)
 
     @classmethod
-    def from_frozen(cls, model: BaseEstimator, rows: Rows) -> "Evidence":
+    def from_frozen(cls, model: BaseEstimator, rows: LabelledRows) -> "Evidence":
         """The model's own scores, unless it trained on these rows."""
         final, seen = final_estimator(model), False
         if (sketch := getattr(final, "_seen_rows", None)) is not None:
@@ -153,7 +153,7 @@ class Evidence:
         return cls([fold], method, len(columns), is_of_folds=False)
 
     @classmethod
-    def from_cv_proba(cls, model: BaseEstimator, rows: Rows) -> "Evidence":
+    def from_cv_proba(cls, model: BaseEstimator, rows: LabelledRows) -> "Evidence":
         proba = model.cv_proba_
         scored = np.arange(len(proba)) if len(proba) == len(rows.y) else model.cv_rows_
         line_of = np.full(len(rows.y), -1)
@@ -174,7 +174,7 @@ class Evidence:
         cls,
         estimator: BaseEstimator,
         final: BaseEstimator,
-        rows: Rows,
+        rows: LabelledRows,
         splits: list[Split],
         n_jobs: int | None,
     ) -> "Evidence":
@@ -232,7 +232,7 @@ class Evidence:
 
 
 def _run_fold(
-    estimator: BaseEstimator, rows: Rows, split: Split, classes: np.ndarray, method: str
+    estimator: BaseEstimator, rows: LabelledRows, split: Split, classes: np.ndarray, method: str
 ) -> tuple[_Fold, np.ndarray, np.ndarray]:
     """The fold, some of its training rows, and their two best scores."""
     train, test = split

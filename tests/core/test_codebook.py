@@ -64,11 +64,11 @@ def test_what_the_estimators_read():
     texts, columns = BOOK._description_rows(np.array(["2", "112", "111"]))
     assert texts == ["Baker", "Bakes bread", "Boulanger", "Fisher"]
     assert columns.tolist() == [2, 2, 2, 0]
-    assert BOOK.titles(["111", "112"]).tolist() == ["Baker | Bakes bread", ""]
+    assert BOOK.titles(["111", "112"]).tolist() == ["Baker", ""]
     with pytest.raises(ValueError, match="y has labels that the codebook lacks: '3', '4'"):
         BOOK._classes_for(np.array(["3", "2", "4", "3"]))
-    with pytest.raises(ValueError, match="another type"):
-        BOOK._classes_for(np.array([2]))
+    with pytest.raises(ValueError, match=r"another type.*cross_val_predict"):
+        BOOK._classes_for(np.array([0, 2]))
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

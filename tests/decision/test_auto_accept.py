@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
@@ -249,6 +250,16 @@ def test_copies_count_once(frozen):
     estimator = FrozenEstimator(Echo().fit(X, Y)) if frozen else Echo()
     once, copied = (accepting(estimator).fit(np.log(chances)[r], Y[r]) for r in (rows[:600], rows))
     assert copied.threshold_ == pytest.approx(once.threshold_)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist, pd.DataFrame, pl.DataFrame])
+def test_a_number_in_the_wrong_unit_is_unfamiliar_but_a_later_serial_number_is_not(convert):
+    model = accepting(make_pipeline(make_column_transformer(("passthrough", slice(8))), LDA))
+    model.fit(convert(np.column_stack([X, np.arange(600)])), Y)
+    later = np.column_stack([X_NEW, 10**6 + np.arange(1500)])
+    assert model.accept(convert(later)).mean() > 0.5
+    later[:, 3] = 1000
+    assert set(model.decide(convert(later))["reason"]) == {"unfamiliar"}
 
 
 def test_honest_repeats_are_new_evidence():
