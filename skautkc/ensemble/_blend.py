@@ -17,6 +17,7 @@ _PLAIN_LINK = np.array([1.0, 0.0])
 # Above 0, so that a link keeps the order of the scores whatever a few held-out rows say.
 _LINK_BOUNDS = [(0.0, None), (0.01, None)]
 _LINK_PENALTY = 0.3
+_HEAD_START_ROWS, _HEAD_START_SHARE = 50, 0.06
 _NEGLIGIBLE_WEIGHT = 0.005
 _SHARPNESS_PENALTY = 2.0
 
@@ -41,8 +42,12 @@ class Blend:
         weights: np.ndarray,
         seed: int,
         informed: tuple[str, ...] = (),
+        ranker: str | None = None,
     ) -> "Blend":
-        """Learn from each member's held-out scores for the same rows."""
+        """Learn from each member's held-out scores for the same rows.
+
+        The `ranker` was trained to rank, which the log-loss undervalues, so it has a head start.
+        """
         sample = np.random.default_rng(seed).permutation(len(codes))[:_MAX_ROWS]
         scores, sizes = _condensed(scores, codes, sample)
         weights = weights[sample] / weights[sample].mean()
@@ -54,7 +59,11 @@ class Blend:
         }
         blend = cls(links, {}, np.zeros(2), informed)
         chances = np.array([own[:, 0] for own in blend._linked(scores, sizes).values()])
-        shares = _fit_shares(chances.astype(float), weights * np.any(list(knows.values()), axis=0))
+        counted = weights * np.any(list(knows.values()), axis=0)
+        # Each member starts with credit for one row, which steadies the shares of a small set.
+        head_start = min(_HEAD_START_ROWS, _HEAD_START_SHARE * len(sample))
+        credits = np.array([1 + head_start * (name == ranker) for name in scores])
+        shares = _fit_shares(chances.astype(float), counted, credits)
         blend = replace(blend, weights=dict(zip(scores, shares.tolist(), strict=True)))
         sharpness = _fit_sharpness(blend._log_mean(scores, sizes), weights, sizes)
         return replace(blend, sharpness=sharpness)
@@ -128,13 +137,12 @@ def _fit_link(scores: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.
     ).x
 
 
-def _fit_shares(chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _fit_shares(chances: np.ndarray, weights: np.ndarray, credits: np.ndarray) -> np.ndarray:
     """The likeliest mixture, by EM, from the chance that each member gave each row's label."""
     shares, chances = np.full(len(chances), 1 / len(chances)), chances + 1e-12
     for _ in range(300):
-        # Each member starts with credit for one row, which steadies the shares of a small set.
-        credits = shares * (chances @ (weights / (shares @ chances))) + 1
-        shares = credits / credits.sum()
+        shares = shares * (chances @ (weights / (shares @ chances))) + credits
+        shares /= shares.sum()
     shares[shares < _NEGLIGIBLE_WEIGHT * shares.max()] = 0
     return shares / shares.sum()
 

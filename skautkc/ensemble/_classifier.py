@@ -143,8 +143,9 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     Notes
     -----
     Each member's scores are first made into probabilities, by two factors that minimise its
-    held-out log-loss. The blend is their weighted mean, with the weights of least log-loss. It is
-    then sharpened or flattened, so that the top label is right about as often as it claims.
+    held-out log-loss. The blend is their weighted mean, with the weights of least log-loss and a
+    head start for the network. It is then sharpened or flattened, so that the top label is right
+    about as often as it claims.
 
     The kernel keeps encoded training rows, and the matcher the hashed terms of each class's
     texts, so share a stored model only with those who may see the data.
@@ -272,7 +273,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
                 n for n, one in members.items() if one.reads_codebook and self.codebook
             )
             truth, weights = task.codes[scored], task.weights[scored]
-            self._blend = Blend.fit(scores, truth, weights, seed, informed)
+            ranker = "network" if isinstance(members.get("network"), Network) else None
+            self._blend = Blend.fit(scores, truth, weights, seed, informed, ranker)
             blended = np.empty((len(scored), task.n_classes), np.float32)
             for block in self._blocks(len(scored)):
                 blended[block] = self._blend.log_proba({n: s[block] for n, s in scores.items()})

@@ -31,6 +31,14 @@ def test_a_member_that_knows_nothing_gets_next_to_no_weight(truth):
     assert fit(scores, codes).weights["noise"] < 0.03
 
 
+def test_a_head_start_decides_between_equals_but_does_not_save_a_bad_member(truth):
+    logits, codes = truth
+    good, noise = softmax(logits, axis=1), softmax(logits[::-1], axis=1)
+    for own, least, most in ((good, 0.8, 1), (noise, 0, 0.1)):
+        blend = Blend.fit({"other": good, "ours": own}, codes, np.ones(3000), 0, ranker="ours")
+        assert least < blend.weights["ours"] < most
+
+
 def test_many_classes_are_calibrated_from_a_few_ranks():
     rng = np.random.default_rng(0)
     logits = 2.5 * rng.normal(size=(1500, 400)).astype(np.float32)

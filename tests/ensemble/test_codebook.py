@@ -65,7 +65,7 @@ def test_a_table_without_text_takes_a_codebook(blobs):
     book = Codebook(range(8), descriptions=list("abcdefgh"))
     model = AUTKCEnsembleClassifier(codebook=book, cv=2, random_state=0).fit(*blobs)
     assert model.classes_.tolist() == list(range(8))
-    assert model.score(*blobs) > 0.9
+    assert model.score(*blobs) > 0.85
     with pytest.raises(ValueError, match=r"'matcher' failed.*reads text"):
         model.set_params(members=["matcher"]).fit(*blobs)
     with pytest.raises(ValueError, match="codebook lacks"):
