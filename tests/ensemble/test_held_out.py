@@ -75,8 +75,11 @@ def test_held_out_networks_are_as_sure_as_the_final_one(monkeypatch):
     rng = np.random.default_rng(0)
     words, y = np.array([f"w{n}x" for n in range(200)]), rng.integers(20, size=1000)
     X = [" ".join(rng.choice([*words[10 * code :][:10].repeat(16), *words], 5)) for code in y]
+    fit, networks = AUTKCClassifier.fit, []
+    monkeypatch.setattr(AUTKCClassifier, "fit", lambda *a, **k: networks.append(fit(*a, **k)))
     model = ensemble(["network"]).fit(X[:500], y[:500])
-    assert abs(model.members_["network"].classifier.temperature_ - 1) > 0.15
+    assert [network.temperature_ for network in networks] == 4 * [networks[0].temperature_]
+    assert networks[0].temperature_ != 1
     sureness = [
         proba.max(axis=1).mean() for proba in (model.cv_proba_, model.predict_proba(X[500:]))
     ]
