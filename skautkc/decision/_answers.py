@@ -192,7 +192,8 @@ def is_out_of_range(ranges: dict[str, np.ndarray], X: Inputs) -> np.ndarray | bo
     names, numbers = _numbers(X)
     columns = find_columns(ranges["names"], names)
     values, is_there = numbers[:, columns[columns >= 0]], columns >= 0
-    return ((values < ranges["low"][is_there]) | (values > ranges["high"][is_there])).any(axis=1)
+    is_outside = (values < ranges["low"][is_there]) | (values > ranges["high"][is_there])
+    return np.asarray(is_outside.any(axis=1))
 
 
 def _numbers(X: Inputs) -> tuple[np.ndarray, np.ndarray]:
