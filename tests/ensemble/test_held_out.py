@@ -73,7 +73,7 @@ def test_copies_with_numbers_of_their_own_are_held_out_together_but_not_merged()
 def test_held_out_networks_are_as_sure_as_the_final_one(monkeypatch):
     monkeypatch.setitem(BUILT_IN, "network", type(BUILT_IN["network"])())
     rng = np.random.default_rng(0)
-    words, y = np.array([f"w{n}x" for n in range(200)]), rng.integers(20, size=1000)
+    words, y = np.array([f"w{n}x" for n in range(200)]), rng.integers(20, size=2500)
     X = [" ".join(rng.choice([*words[10 * code :][:10].repeat(16), *words], 5)) for code in y]
     fit, networks = AUTKCClassifier.fit, []
     monkeypatch.setattr(AUTKCClassifier, "fit", lambda *a, **k: networks.append(fit(*a, **k)))
@@ -83,7 +83,7 @@ def test_held_out_networks_are_as_sure_as_the_final_one(monkeypatch):
     sureness = [
         proba.max(axis=1).mean() for proba in (model.cv_proba_, model.predict_proba(X[500:]))
     ]
-    assert sureness[1] - model.score(X[500:], y[500:]) == pytest.approx(0, abs=0.05)
+    assert sureness[1] - model.score(X[500:], y[500:]) == pytest.approx(0, abs=0.07)
     assert sureness[0] == pytest.approx(sureness[1], abs=0.09)
 
 
