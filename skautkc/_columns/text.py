@@ -16,7 +16,7 @@ from scipy import sparse
 
 from skautkc._columns.rows import UnreadableCellError
 
-MAX_TERMS = (2**17, 2**18)  # of a column: words and pairs, and character n-grams
+MAX_TERMS = (2**19, 2**18)  # of a column: words and pairs, and character n-grams
 MAX_CHARACTERS = 1_000_000  # of a cell
 CHARACTER_NGRAMS = (3, 4)
 # A word is kept even if one row has it, because that row may be all there is of its class.

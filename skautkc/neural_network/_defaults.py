@@ -40,7 +40,8 @@ def suggest_network(
     input_dropout = 0.4 * min(1.0, columns.entries_per_row / _MANY_ENTRIES)
     if columns.reads_terms:
         share = min(1.0, columns.entries_per_row / (2 * _MANY_ENTRIES))
-        dropout = input_dropout = round(0.5 * math.sqrt(share), 2)
+        scarcity = min(1.0, 2 * _AMPLE_ROWS / n_rows)  # many rows need less noise
+        dropout = input_dropout = round(0.5 * math.sqrt(share) * scarcity ** (1 / 3), 2)
     if hidden and has_many_numbers:
         # Noise in the input stands in for rows, so more rows need less of it.
         input_dropout = max(input_dropout, 0.2 * min(1.0, math.sqrt(_AMPLE_ROWS / n_rows)))

@@ -39,8 +39,8 @@ _GAIN_PER_STEP = 1e-5  # in log-loss: the longer a trial has run, the more it mu
 _CHANCE = 5.0  # a difference in the held-out rows' total log-loss that says little
 # A ranking goes on improving for a while after the log-loss has stopped.
 _LENGTH_PER_BEST_EPOCH = 1.5
-# That of text goes on for longer, as rare terms catch up: by this much, where it is cheap.
-_TERMS_EPOCHS, _TERMS_STEPS = 12, 1000
+# That of text goes on for longer still, as its rare terms catch up.
+_SPARE_STEPS, _SPARE_EPOCHS = 1000, (5, 12)
 _MAX_AUTOMATIC_DECAY = 1.5
 # A whole run ends more sure of itself than its trial, and a top-k loss on all classes adds to that.
 # On ten real sets this varied less than any statistic of the two networks' scores.
@@ -95,10 +95,11 @@ def run_trials(
                 if gain > 2 * _chance(folds):
                     by_run[at], is_wide[at] = curves, True
     has_offsets = model.codebook is not None and architecture.is_ours
-    spare_epochs = min(_TERMS_EPOCHS, _TERMS_STEPS * runs[0].batch_size // len(rows))
+    spare_epochs = 0
+    if architecture.reads_terms:
+        spare_epochs = int(np.clip(_SPARE_STEPS * runs[0].batch_size // len(rows), *_SPARE_EPOCHS))
     return [
-        _findings(curves, folds, spare_epochs * architecture.reads_terms, has_offsets)
-        | {"is_wide": int(won)}
+        _findings(curves, folds, spare_epochs, has_offsets) | {"is_wide": int(won)}
         for curves, won in zip(by_run, is_wide, strict=True)
     ]
 
@@ -292,7 +293,7 @@ def _findings(
     if not np.isfinite(losses.min()):  # the fit itself will say that it diverges
         return {"max_epochs": _MIN_EPOCHS}
     best = 1 + int(np.flatnonzero(losses <= losses.min() + _chance(folds))[-1])
-    length = max(round(_LENGTH_PER_BEST_EPOCH * best), min(best + spare_epochs, 3 * best))
+    length = max(round(_LENGTH_PER_BEST_EPOCH * best), best + min(spare_epochs, 2 * best))
     scores = [curve.scores for curve in curves if curve.scores is not None]
     return {"max_epochs": max(_MIN_EPOCHS, length)} | _calibration(scores, folds, has_offsets)
 
