@@ -93,7 +93,7 @@ def print_verdict(y: np.ndarray, runs: list[dict[str, np.ndarray]], classes: np.
 
 def draw_curves(y: np.ndarray, scores: dict[str, np.ndarray], classes: np.ndarray) -> plt.Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-    options = {"labels": classes, "confidence_level": 0.95}
+    options = {"k": K, "labels": classes, "confidence_level": 0.95}
     for loss, y_score in scores.items():
         TopKCurveDisplay.from_predictions(y, y_score, name=loss, ax=left, **options)
     challenger = next(iter(scores))

@@ -230,6 +230,10 @@ def _cells(column: object, name: str, n_entries: int | None = None) -> list[obje
     ]
 
 
+def _is_integer(number: Real) -> bool:
+    return not number % 1 and number < 2**63
+
+
 def _check_codes(cells: list[object]) -> np.ndarray:
     if not cells:
         raise ValueError("labels is empty, but a codebook needs codes.")
@@ -238,7 +242,7 @@ def _check_codes(cells: list[object]) -> np.ndarray:
     if isinstance(cells[0], str):
         odd = [cell for cell in cells if not isinstance(cell, str)]
     else:
-        odd = [cell for cell in cells if not isinstance(cell, Real) or cell % 1 or cell >= 2**63]
+        odd = [cell for cell in cells if not (isinstance(cell, Real) and _is_integer(cell))]
     if odd:
         raise ValueError(
             f"labels must be all strings or all integers, but has {odd[0]!r:.80}. Read the codes "

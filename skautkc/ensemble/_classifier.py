@@ -124,11 +124,11 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     cv_scores_ : dict
         AUTKC@`k` on held-out rows, for each member and for "blend". The blend's few weights were
         fitted on the same rows, so its score is a little high when there are few of them.
-    cv_proba_ : ndarray of shape (len(cv_rows_), n_classes), float32
+    cv_proba_ : ndarray of shape (n_cv_rows, n_classes), float32
         The blend's probabilities for training rows, from members that trained on neither the row
         nor its copies. They are NaN for a row that `cv` never holds out. `save_model` leaves them
         out, since they tell each row's label.
-    cv_rows_ : ndarray
+    cv_rows_ : ndarray of shape (n_cv_rows,)
         The positions in X of the rows of `cv_proba_`. That is every row, unless the rows times the
         classes pass 33 million. Then it is a sample of the held-out rows.
     member_notes_ : dict
