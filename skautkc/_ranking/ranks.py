@@ -235,8 +235,8 @@ def _check_text_order(scores: np.ndarray, truth: TrueLabels, y_true: ArrayLike, 
         return
     _, as_sorted = rank_range(scores, truth.columns)
     _, as_natural = rank_range(scores, np.argsort(order)[truth.codes])
-    signs = np.sign(np.subtract(as_natural, as_sorted))
-    lead_of_sorted = signs.sum() / np.sqrt(max(np.count_nonzero(signs), 1))
+    signs = np.sign(as_natural - as_sorted)
+    lead_of_sorted = signs.sum() / np.sqrt(max(int(np.count_nonzero(signs)), 1))
     taken = (
         f"Without labels=, {name}'s columns are taken in sorted (text) order, as "
         f"{list_labels(truth.column_labels)}"
