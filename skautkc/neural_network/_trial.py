@@ -323,13 +323,14 @@ def _calibration(
     log_sizes[-1] = math.log(n_classes - len(log_sizes) + 1)
     found: Values = {}
     if has_offsets:
-        traits = []
+        by_fold = []
         for part, (kept, _) in zip(scores, folds, strict=True):
             own = _traits(kept, n_classes)
             with_rest = np.pad(part.classes, [(0, 0), (0, 1)], constant_values=n_classes)
-            traits.append(np.vstack([own, own.mean(0)])[with_rest])
-        offsets = _fit_offsets(values, np.vstack(traits), log_sizes, weights)
-        values = values + np.vstack(traits) @ offsets
+            by_fold.append(np.vstack([own, own.mean(0)])[with_rest])
+        traits = np.vstack(by_fold)
+        offsets = _fit_offsets(values, traits, log_sizes, weights)
+        values = values + traits @ offsets
         found = {"new_class_offset": float(offsets[0]), "count_offset": float(offsets[1])}
     return found | {"temperature": _fit_temperature(values, log_sizes, weights)}
 
