@@ -1,4 +1,6 @@
-"""The authors' ResNet-18, rearranged to skip the work that very small images spend on padding."""
+"""The authors' ResNet-18, rearranged so that a CPU trains it on very small images sooner."""
+
+from itertools import product
 
 import timm
 import torch
@@ -26,6 +28,56 @@ class DenseConvolution(nn.Module):
         matrix = torch.cat([taps[:, rows, columns] for rows in windows for columns in windows])
         outputs = F.linear(maps.permute(0, 2, 3, 1).flatten(1), matrix.flatten(1))
         return outputs.unflatten(1, (self.output_side, self.output_side, -1)).permute(0, 3, 1, 2)
+
+
+class WinogradConvolution(nn.Module):
+    """A padded 3 x 3 convolution in tiles of 4 x 4 pixels, with a quarter of the products.
+
+    This is F(4 x 4, 3 x 3) of Lavin and Gray (2016). GPUs' libraries have it, and torch's CPU
+    kernels do not. Tiles and taps are taken as polynomials, and multiplied at six points.
+    """
+
+    def __init__(self, layer: nn.Conv2d, side: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(
+            layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 1).contiguous()
+        )
+        tile, tiles = torch.linalg.inv(_at_six_points(6)).T, torch.eye(side + 2).double()
+        spread = torch.cat([tile @ tiles[start : start + 6, 1:-1] for start in range(0, side, 4)])
+        taps = _at_six_points(3).repeat(side // 4, 1)
+        gather = torch.block_diag(*[_at_six_points(4).T] * (side // 4))
+        self.register_buffer("spread", spread.to(layer.weight))
+        self.register_buffer("taps", torch.kron(taps, taps).to(layer.weight))
+        self.register_buffer("gather", gather.to(layer.weight))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        inputs = _along_both_sides(self.spread, maps.permute(2, 3, 0, 1))
+        weights = torch.tensordot(self.taps, self.weight, dims=1)
+        products = torch.bmm(inputs.flatten(0, 1), weights).unflatten(0, inputs.shape[:2])
+        outputs = _along_both_sides(self.gather, products).permute(2, 3, 0, 1)
+        return outputs.contiguous(memory_format=torch.channels_last)
+
+
+def _at_six_points(n_coefficients: int) -> Tensor:
+    """The matrix that evaluates a polynomial. The sixth point is infinity."""
+    points = torch.tensor([0, 1, -1, 2, -0.5], dtype=torch.float64)
+    return torch.cat([torch.vander(points, n_coefficients, True), torch.eye(n_coefficients)[-1:]])
+
+
+def _along_both_sides(matrix: Tensor, maps: Tensor) -> Tensor:
+    rows = (matrix @ maps.flatten(1)).unflatten(1, (maps.shape[1], -1))
+    return torch.bmm(matrix.expand(len(rows), -1, -1), rows).unflatten(2, maps.shape[2:])
+
+
+class Shortcut(nn.Module):
+    """A 1 x 1 convolution with a stride of 2, whose own gradient is slow on a CPU."""
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(layer.weight.detach().flatten(1).clone())
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.linear(maps.permute(0, 2, 3, 1)[:, ::2, ::2], self.weight).permute(0, 3, 1, 2)
 
 
 class UndoNormalisation(nn.Module):
@@ -58,6 +110,12 @@ def resnet18_for_32_pixels() -> nn.Module:
         (network.layer4[1], "conv2", 1, 1),
     ]:
         setattr(block, name, DenseConvolution(getattr(block, name), side, output_side))
+    for layer, side in [(network.layer1, 8), (network.layer2, 4)]:
+        for block, name in product(layer, ["conv1", "conv2"]):
+            if getattr(block, name).stride == (1, 1):
+                setattr(block, name, WinogradConvolution(getattr(block, name), side))
+    for layer in (network.layer2, network.layer3, network.layer4):
+        layer[0].downsample[0] = Shortcut(layer[0].downsample[0])
     # The two commute, and pooling first leaves the ReLU a quarter of the values.
     network.act1, network.maxpool = network.maxpool, network.act1
     return network
