@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from benchmarks.data import Split
-from benchmarks.paper import backbone, recipe
+from benchmarks.paper import backbone, plots, recipe
 
 Y = np.arange(150) % 12
 COLOURS = np.random.default_rng(0).integers(256, size=(12, 1, 1, 3), dtype=np.uint8)
@@ -68,3 +68,15 @@ def test_methods_share_a_warm_up_and_a_run_resumes(inputs, tmp_path):
     best = trials["validation_autkc_5"].to_numpy().reshape(3, 2).max(1)
     assert results["validation_autkc_5"].tolist() == best.tolist()
     assert results["gain"].notna().tolist() == [False, True, True]
+
+
+def test_the_papers_own_comparison_draws_both_curves(monkeypatch, tmp_path):
+    drawn, plot = {}, plots.plot_validation
+    monkeypatch.setattr(plots, "plot_validation", lambda c, out: (drawn.update(c), plot(c, out)))
+    data = Split(X[:120], Y[:120], X, Y)
+    recipe.run("cifar100", data, 9, 1, 1, tmp_path, recipe.PAPERS_METHODS)
+    assert list(drawn) == ["cross_entropy", "autkc_exp"]
+    assert drawn["cross_entropy"][:2] == drawn["autkc_exp"][:2]
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert results["validation_autkc_5"].tolist() == pytest.approx(list(map(max, drawn.values())))
+    assert (tmp_path / "validation.png").is_file()

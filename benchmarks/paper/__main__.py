@@ -4,6 +4,7 @@ With --recipe, it fine-tunes as the authors' code does: torchvision's ResNet-18 
 1, flips, SGD with plain momentum of 0.9, a rate of 0.01 that drops tenfold after each third, a
 decay of 0.001, batches of 128, k = 5, and the best epoch on a held-out tenth. Cross-entropy's
 candidates vary the decay, those of autkc_exp the warm-up, and the mixed ones the loss and weight.
+validation.png has each winner's validation score by epoch.
 
 Otherwise it tunes each of --losses on a tenth of the training rows, refits it with each seed, and
 scores the test set once. The reduced budget gives every loss as many candidates. The full one is
@@ -45,6 +46,9 @@ def parse_arguments() -> argparse.Namespace:
         choices=range(1, recipe.MAX_CANDIDATES + 1),
         help="with --recipe, how many each method gets; all by default",
     )
+    parser.add_argument(
+        "--no-mixed", action="store_true", help="with --recipe, leave out our mixed losses"
+    )
     parser.add_argument("--smoke", action="store_true", help="everything, briefly, on digits")
     parser.add_argument("--features", action="store_true", help="train the MLP on frozen features")
     parser.add_argument("--losses", nargs="+", choices=LOSSES, help="the rows")
@@ -67,8 +71,8 @@ def parse_arguments() -> argparse.Namespace:
             )
         if args.epochs is not None and args.epochs < recipe.FEWEST_EPOCHS:
             parser.error(f"--recipe needs {recipe.FEWEST_EPOCHS} epochs to keep its proportions")
-    elif args.candidates:
-        parser.error("--candidates needs --recipe")
+    elif args.candidates or args.no_mixed:
+        parser.error("--candidates and --no-mixed need --recipe")
     if args.smoke:
         if args.name or args.budget:
             parser.error("--smoke has its own data set and budget")
@@ -84,7 +88,8 @@ def run_recipe(args: argparse.Namespace) -> None:
     data = recipe.load_pixels(args.name, args.data)
     epochs = args.epochs or recipe.PAPERS_EPOCHS
     n_candidates = args.candidates or recipe.MAX_CANDIDATES
-    recipe.run(args.name, data, epochs, args.seeds, n_candidates, args.out)
+    methods = recipe.PAPERS_METHODS if args.no_mixed else recipe.METHODS
+    recipe.run(args.name, data, epochs, args.seeds, n_candidates, args.out, methods)
 
 
 def run_grids(args: argparse.Namespace) -> None:

@@ -37,6 +37,16 @@ def plot_gains(rows: list[dict], out: Path) -> None:
     figure.savefig(out / "gain.png", dpi=120)
 
 
+def plot_validation(curves: dict[str, list[float]], out: Path) -> None:
+    figure, ax = plt.subplots(figsize=(7, 4), layout="constrained")
+    for (name, curve), style in zip(curves.items(), cycle(["-", "--", ":"])):
+        ax.plot(np.arange(1, len(curve) + 1), 100 * np.array(curve), style, label=name)
+    ax.set(xlabel="Epoch", ylabel="Validation AUTKC@5, in percent")
+    ax.grid(alpha=0.3)
+    ax.legend(loc="lower right")
+    figure.savefig(out / "validation.png", dpi=100)
+
+
 def plot_sensitivity(trials: list[dict], name: str, baseline_autkc: float, out: Path) -> None:
     """A line for each rate, whose effect would otherwise hide that of the setting."""
     values = sorted({trial[name] for trial in trials})

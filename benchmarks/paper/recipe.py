@@ -5,6 +5,7 @@ Fits that share a seed, a decay and a warm-up branch from that warm-up's whole r
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ METHODS = (
     [Candidate("autkc_exp", papers_warmup=warmup) for warmup in (20, 10, 30, 40)],
     [Candidate(loss, weight) for weight in (0.3, 0.03) for loss in ("autkc_sigmoid", "autkc_exp")],
 )
+PAPERS_METHODS = METHODS[:2]
 MAX_CANDIDATES = len(METHODS[0])
 
 
@@ -84,7 +86,15 @@ def make_model(candidate: Candidate, epochs: int, seed: int, out: Path) -> AUTKC
     )
 
 
-def run(name: str, data: Split, epochs: int, n_seeds: int, n_candidates: int, out: Path) -> None:
+def run(
+    name: str,
+    data: Split,
+    epochs: int,
+    n_seeds: int,
+    n_candidates: int,
+    out: Path,
+    methods: Sequence[list[Candidate]] = METHODS,
+) -> None:
     """Chooses on the first seed's held-out rows. The first candidate of each method runs first."""
     X, X_val, y, y_val = train_test_split(
         data.X_train, data.y_train, test_size=0.1, stratify=data.y_train, random_state=0
@@ -93,11 +103,14 @@ def run(name: str, data: Split, epochs: int, n_seeds: int, n_candidates: int, ou
     def fit(candidate: Candidate, seed: int) -> AUTKCImageClassifier:
         return make_model(candidate, epochs, seed, out).fit(X, y, X_val=X_val, y_val=y_val)
 
-    def validate(candidate: Candidate) -> float:
-        model = fit(candidate, 0)
-        score = model.history_[model.best_epoch_ - 1]["valid_autkc"]
-        print(f"{settings(candidate)}: validation AUTKC@5 {score:.4f}", flush=True)
-        return score
+    def validation_curve(candidate: Candidate) -> list[float]:
+        curve = [epoch["valid_autkc"] for epoch in fit(candidate, 0).history_]
+        print(
+            f"{settings(candidate)}: validation AUTKC@5 {max(curve):.4f} after epoch "
+            f"{np.argmax(curve) + 1}, and {curve[-1]:.4f} at the end",
+            flush=True,
+        )
+        return curve
 
     def settings(candidate: Candidate) -> dict:
         common = {"loss": candidate.loss, "lr": RATE, "weight_decay": candidate.weight_decay}
@@ -109,15 +122,18 @@ def run(name: str, data: Split, epochs: int, n_seeds: int, n_candidates: int, ou
             "cross_entropy_weight": candidate.cross_entropy_weight,
         }
 
-    validation = {m[place]: validate(m[place]) for place in range(n_candidates) for m in METHODS}
-    outcomes = []
-    for method in METHODS:
+    in_turn = [method[place] for place in range(n_candidates) for method in methods]
+    curves = {candidate: validation_curve(candidate) for candidate in in_turn}
+    validation = {candidate: max(curve) for candidate, curve in curves.items()}
+    outcomes, best_curves = [], {}
+    for method in methods:
         tried = method[:n_candidates]
         best = max(tried, key=validation.get)
         # The first seed's fit is read back from its checkpoint.
         scores = np.stack([fit(best, s).decision_function(data.X_test) for s in range(n_seeds)])
         trials = [settings(c) | {"validation_autkc_5": validation[c]} for c in tried]
         outcomes.append(Outcome(settings(best), validation[best], np.unique(y), scores, trials))
+        best_curves[tables.loss_name(settings(best))] = curves[best]
     rows = [summarise(outcome, outcomes[0], data.y_test) for outcome in outcomes]
     caption = (
         f"{name}, the authors' recipe; epochs: {epochs}, seeds: {n_seeds}, candidates for each "
@@ -125,3 +141,4 @@ def run(name: str, data: Split, epochs: int, n_seeds: int, n_candidates: int, ou
     )
     print(tables.write_tables(rows, outcomes, name, caption, out))
     plots.plot_gains(rows, out)
+    plots.plot_validation(best_curves, out)

@@ -22,6 +22,11 @@ def write_tables(
     return text
 
 
+def loss_name(settings: dict) -> str:
+    weight = settings.get("cross_entropy_weight")
+    return settings["loss"] + (f" + {weight:g} cross-entropy" if weight else "")
+
+
 def _write_csv(path: Path, columns: list[str], rows: list[dict]) -> None:
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, columns)
@@ -35,12 +40,11 @@ def _markdown(rows: list[dict], data_name: str) -> str:
     header += ["Gain @5, 95% interval", "The paper's " + ", ".join(f"@{k}" for k in cutoffs)]
     lines = [header, ["---"] * len(header)]
     for row in rows:
-        weight = row["cross_entropy_weight"]
-        figures = {} if weight else PUBLISHED.get(row["loss"], {})
+        figures = {} if row["cross_entropy_weight"] else PUBLISHED.get(row["loss"], {})
         published = [figures.get((data_name, k)) for k in cutoffs]
         lines.append(
             [
-                f"`{row['loss']}`" + (f" + {weight:g} cross-entropy" if weight else ""),
+                loss_name(row),
                 f"{row['lr']:g}, {row['weight_decay']:g}",
                 *(f"{100 * row[f'autkc_{k}']:.2f}" for k in cutoffs),
                 _gain(row),
