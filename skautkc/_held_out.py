@@ -39,11 +39,15 @@ def find_units(X: object, codes: np.ndarray, groups: ArrayLike | None = None) ->
 
     X is a user's X or an encoded `Table`, and `codes` numbers each row's class.
     """
-    groups = check_groups(groups, len(codes))
     parts, codes = _parts(X), np.asarray(codes)
     copies = _find_copies(parts, codes) if parts else None
     if rest := _without_identifiers(parts):
         copies = _joined(copies, _find_copies(rest, codes))
+    return with_groups(copies, check_groups(groups, len(codes)))
+
+
+def with_groups(copies: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray | None:
+    """The units of `find_units`, from those that it found without groups and `check_groups`."""
     joined = _joined(groups, copies)
     if groups is None or joined is None:
         return joined
