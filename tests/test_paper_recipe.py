@@ -78,5 +78,6 @@ def test_the_papers_own_comparison_draws_both_curves(monkeypatch, tmp_path):
     assert list(drawn) == ["cross_entropy", "autkc_exp"]
     assert drawn["cross_entropy"][:2] == drawn["autkc_exp"][:2]
     results = pd.read_csv(tmp_path / "results.csv")
-    assert results["validation_autkc_5"].tolist() == pytest.approx(list(map(max, drawn.values())))
+    best_after_warmup = [max(curve[2:]) for curve in drawn.values()]
+    assert results["validation_autkc_5"].tolist() == pytest.approx(best_after_warmup)
     assert (tmp_path / "validation.png").is_file()

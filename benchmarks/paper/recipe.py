@@ -103,14 +103,18 @@ def run(
     def fit(candidate: Candidate, seed: int) -> AUTKCImageClassifier:
         return make_model(candidate, epochs, seed, out).fit(X, y, X_val=X_val, y_val=y_val)
 
-    def validation_curve(candidate: Candidate) -> list[float]:
-        curve = [epoch["valid_autkc"] for epoch in fit(candidate, 0).history_]
+    curves = {}
+
+    def validate(candidate: Candidate) -> float:
+        model = fit(candidate, 0)
+        curve = curves[candidate] = [epoch["valid_autkc"] for epoch in model.history_]
+        score = curve[model.best_epoch_ - 1]  # which is never in the warm-up
         print(
-            f"{settings(candidate)}: validation AUTKC@5 {max(curve):.4f} after epoch "
-            f"{np.argmax(curve) + 1}, and {curve[-1]:.4f} at the end",
+            f"{settings(candidate)}: validation AUTKC@5 {score:.4f} after epoch "
+            f"{model.best_epoch_}, and {curve[-1]:.4f} at the end",
             flush=True,
         )
-        return curve
+        return score
 
     def settings(candidate: Candidate) -> dict:
         common = {"loss": candidate.loss, "lr": RATE, "weight_decay": candidate.weight_decay}
@@ -122,9 +126,7 @@ def run(
             "cross_entropy_weight": candidate.cross_entropy_weight,
         }
 
-    in_turn = [method[place] for place in range(n_candidates) for method in methods]
-    curves = {candidate: validation_curve(candidate) for candidate in in_turn}
-    validation = {candidate: max(curve) for candidate, curve in curves.items()}
+    validation = {m[place]: validate(m[place]) for place in range(n_candidates) for m in methods}
     outcomes, best_curves = [], {}
     for method in methods:
         tried = method[:n_candidates]
