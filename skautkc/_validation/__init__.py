@@ -18,6 +18,7 @@ from skautkc._validation.targets import (
     list_labels,
     partial_fit_classes,
     plain_labels,
+    require_two_classes,
     with_added_classes,
 )
 from skautkc._validation.weights import check_sample_weight, training_weights
@@ -39,6 +40,7 @@ __all__ = [
     "list_labels",
     "partial_fit_classes",
     "plain_labels",
+    "require_two_classes",
     "training_weights",
     "with_added_classes",
 ]
