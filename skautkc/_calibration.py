@@ -1,32 +1,34 @@
-"""Temperature scaling: one positive divisor for all scores, which cannot change their order."""
+"""Temperatures: positive divisors of a row's scores, which cannot change their order.
+
+With many classes, a column may stand for several of the low ranks, which differ little. `sizes`
+then says for how many.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import optimize
-from sklearn.utils import gen_batches
 
 # A class with a logit below this is impossible, at any temperature.
 _IMPOSSIBLE = -1e100
-_MOST_ROWS, _BLOCK_CELLS = 30_000, 2**20
 _EXACT_RANKS, _POOLED_RANKS = 64, 64
+_SHARPNESS_PENALTY = 2.0
 
 
 def fit_temperature(
-    logits: np.ndarray, columns: np.ndarray, weights: np.ndarray | None = None
+    blocks: Iterable[np.ndarray], columns: np.ndarray, weights: np.ndarray | None = None
 ) -> float:
     """The temperature under which the true classes have the least log-loss.
 
-    `logits` has shape (n_rows, n_classes), and `columns` holds each row's true class. A row whose
-    class is -1, or has a logit of minus infinity, says nothing about the scale and is left out.
-    With no row left, the temperature is 1.
+    `blocks` yields the rows' logits, some at a time, and `columns` holds each row's true class. A
+    row whose class is -1, or has a logit of minus infinity, says nothing about the scale and is
+    left out. With no row left, the temperature is 1.
     """
-    rows = np.flatnonzero(columns >= 0 if weights is None else (columns >= 0) & (weights > 0))
-    if not len(rows):
-        return 1.0
-    if len(rows) > _MOST_ROWS:  # One number needs no more.
-        rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
-    blocks = gen_batches(len(rows), max(1, _BLOCK_CELLS // logits.shape[1]))
-    gaps = np.vstack([score_gaps(logits[rows[block]], columns[rows[block]]) for block in blocks])
-    return temperature_of_gaps(gaps, logits.shape[1], None if weights is None else weights[rows])
+    gaps, done = [], 0
+    for logits in blocks:
+        gaps.append(score_gaps(logits, columns[done : done + len(logits)]))
+        done += len(logits)
+    return temperature_of_gaps(np.vstack(gaps), logits.shape[1], weights)
 
 
 def score_gaps(logits: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -70,6 +72,53 @@ def _pool_edges(n_classes: int) -> np.ndarray:
         return np.arange(n_classes + 1)
     growing = np.geomspace(_EXACT_RANKS, n_classes, _POOLED_RANKS + 1).round().astype(np.int64)
     return np.union1d(np.arange(_EXACT_RANKS), growing)
+
+
+def fit_top_temperature(
+    logits: np.ndarray, sizes: np.ndarray, is_right: np.ndarray, weights: np.ndarray
+) -> float:
+    """The temperature under which the top label's probability best tells whether it is right.
+
+    Label smoothing flattens the low scores, and the least log-loss would pay for those with this.
+    """
+    # As if one more row were right and one more wrong, since no sample proves certainty.
+    targets = (len(logits) * is_right + 1) / (len(logits) + 2)
+
+    def loss(log_temperature: float) -> float:
+        top = _top_chance(log_softmax(logits / np.exp(log_temperature), sizes))
+        return -weights @ (targets * np.log(top) + (1 - targets) * np.log1p(1e-9 - top))
+
+    return float(f"{np.exp(optimize.minimize_scalar(loss, bounds=(-3, 5)).x):.3g}")
+
+
+def fit_sharpness(
+    log_proba: np.ndarray, sizes: np.ndarray, is_right: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Like `fit_top_temperature`, for the two numbers of `sharpened`."""
+
+    def loss(sharpness: np.ndarray) -> float:
+        top = _top_chance(sharpened(log_proba, sharpness, sizes))
+        chances = np.where(is_right, top, 1 - top).clip(min=1e-6)
+        return _SHARPNESS_PENALTY * sharpness @ sharpness - weights @ np.log(chances)
+
+    options = {"initial_simplex": 0.3 * np.eye(3, 2, -1), "xatol": 0.01, "fatol": 0.1}
+    return optimize.minimize(loss, np.zeros(2), method="Nelder-Mead", options=options).x
+
+
+def sharpened(log_proba: np.ndarray, sharpness: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each row at its own temperature, so that sure rows can get another than unsure ones."""
+    base, slope = sharpness.tolist()
+    confidence = np.exp(log_proba.max(axis=1, keepdims=True))
+    return log_softmax(np.exp(base + slope * (confidence - 0.5)) * log_proba, sizes)
+
+
+def log_softmax(logits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    logits = logits - logits.max(axis=1, keepdims=True)
+    return logits - np.log((np.exp(logits) * sizes).sum(axis=1, keepdims=True))
+
+
+def _top_chance(log_proba: np.ndarray) -> np.ndarray:
+    return np.exp(log_proba.max(axis=1), dtype=np.float64)
 
 
 def probability_floor(probabilities: np.ndarray) -> float:

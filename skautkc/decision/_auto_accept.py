@@ -40,8 +40,14 @@ from skautkc._ranking import (
     snapshot,
 )
 from skautkc._state import VersionedState
-from skautkc._validation import as_array, check_count, check_labels, check_number, find_columns
-from skautkc._validation.targets import require_two_classes
+from skautkc._validation import (
+    as_array,
+    check_count,
+    check_labels,
+    check_number,
+    find_columns,
+    require_two_classes,
+)
 from skautkc.decision import _audit
 from skautkc.decision._answers import (
     EVEN_ODDS,
