@@ -86,6 +86,13 @@ class Spelling(NamedTuple):
     is_guess: bool = False  # whether the cells fit the other decimal mark as well
 
 
+def spell(value: object) -> str:
+    """One spelling for 3, 3.0 and "3", which are one category."""
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def read_number(cell: str, decimal: str) -> tuple[float | None, str]:
     """The number and its unit."""
     cell = _tidy(cell)

@@ -17,6 +17,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from skautkc._optional import needs_extra
+from skautkc._written import spell
 from skautkc.datasets._files import FORMATS, open_decompressed
 from skautkc.datasets._request import Columns, Request
 
@@ -210,7 +211,7 @@ def read_workbook(request: Request) -> Cells:
             listed = [sheet.name for sheet in filled]
             advice = f"has the filled sheets {listed}. Choose one with sheet=."
             raise ValueError(f"{request.path} {advice if filled else 'has no rows of data.'}")
-        rows = [list(map(_spell, row)) for row in filled[0].to_python()]
+        rows = [list(map(_as_cell, row)) for row in filled[0].to_python()]
     except calamine.CalamineError as error:
         raise ValueError(f"Could not read {request.path} as a workbook: {error}.") from error
     top, left = filled[0].start or (0, 0)
@@ -257,15 +258,11 @@ def _flatten(record: dict, prefix: str = "") -> Iterator[tuple[str, str]]:
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, _spell(value)
+            yield prefix + key, _as_cell(value)
 
 
-def _spell(value: object) -> str:
-    """A typed cell, as a CSV file would hold it."""
-    if isinstance(value, dt.timedelta):
-        value = value.total_seconds()
-    if value is None or value != value:
-        return ""
+def _as_cell(value: object) -> str:
+    """A typed value, as a CSV file would hold it."""
     if isinstance(value, list):
-        return ", ".join(map(_spell, value))
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        return ", ".join(map(_as_cell, value))
+    return spell(value.total_seconds() if isinstance(value, dt.timedelta) else value)
