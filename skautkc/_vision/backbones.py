@@ -7,7 +7,7 @@ import pickle
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Self, TypedDict
@@ -19,15 +19,14 @@ from torch import Tensor, nn
 from skautkc._devices import cpu_copy
 from skautkc._optional import needs_extra
 from skautkc._validation import check_flag
-from skautkc._vision.encoder import ImageEncoder
-from skautkc._vision.framing import FramingState
-from skautkc._vision.images import check_images, typical_side
+from skautkc._vision.images import Framing, check_images, typical_side
 from skautkc._warn import warn_user
 
 Pretrained = bool | str | os.PathLike[str]
 
 _IMAGENET_CLASSES = 1000
 _DINOV2_PATCH, _DINOV2_MIN_PATCHES = 14, 10
+_CONFIG_NAMES = "input_size fixed_input_size crop_pct crop_mode interpolation mean std"
 _QUERY_WEIGHTS = re.compile(r"\b((to_)?(q|qk|qkv|query)(_proj)?\.|in_proj_weight)")
 
 
@@ -39,13 +38,44 @@ class Description(TypedDict):
     timm_options: dict[str, object]
     mean: list[float]
     std: list[float]
-    framing: FramingState
+    framing: Framing
+
+
+class ImageEncoder(nn.Module):
+    """A backbone that takes pixels from 0 to 255, of shape (N, 3, H, W), and gives features."""
+
+    __module__ = "skautkc.feature_extraction"
+    mean: Tensor
+    std: Tensor
+    output_scale = 1.0
+
+    def __init__(self, backbone: nn.Module, mean: list[float], std: list[float]) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.frozen = False
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.backbone((images.float() - self.mean) / self.std)
+        return features if self.output_scale == 1 else self.output_scale * features.float()
+
+    def freeze(self) -> Self:
+        self.frozen = True
+        return self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        # BatchNorm's statistics would drift in training mode, even without gradients.
+        return super().train(mode and not self.frozen)
 
 
 @dataclass(frozen=True)
-class Preprocessing:
-    """The entries of timm's `pretrained_cfg` that we use. The defaults are ImageNet's."""
+class BackboneFacts:
+    """A backbone, and what its `pretrained_cfg` in timm says. The defaults are ImageNet's."""
 
+    module: nn.Module | None = None
+    timm_name: str | None = None
+    timm_options: dict[str, object] = field(default_factory=dict)
     input_size: tuple[int, int, int] = (3, 224, 224)
     fixed_input_size: bool = False
     crop_pct: float = 0.875
@@ -54,29 +84,20 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
-    @classmethod
-    def from_config(cls, config: dict) -> Self:
-        names = (field.name for field in fields(cls))
-        return cls(**{name: config[name] for name in names if config.get(name) is not None})
+    @property
+    def preprocessing(self) -> Self:
+        return self
 
-    @classmethod
-    def of_module(cls, module: nn.Module) -> Self:
-        return cls.from_config(getattr(module, "pretrained_cfg", {}))
-
-
-@dataclass(frozen=True)
-class BackboneFacts:
-    preprocessing: Preprocessing
-    timm_name: str | None
-    timm_options: dict[str, object]
-    module: nn.Module | None = None
+    def with_config(self, config: dict) -> Self:
+        given = [name for name in _CONFIG_NAMES.split() if config.get(name) is not None]
+        return replace(self, **{name: config[name] for name in given})
 
     def natural_size(self, X: object) -> int:
         """The size that the backbone was trained at, but for DINOv2 on small images.
 
         DINOv2 learnt from crops of many sizes, so it does not need its slow 518 pixels.
         """
-        own_size = self.preprocessing.input_size[-1]
+        own_size = self.input_size[-1]
         if X is None or "dinov2" not in (self.timm_name or ""):
             return own_size
         n_patches = math.ceil(typical_side(check_images(X)) / _DINOV2_PATCH)
@@ -97,20 +118,18 @@ class BackboneFacts:
         warn_user(f"{problem} It may ignore the last {size % patch} rows and columns of pixels.")
 
     def describe(self, size: int) -> Description:
-        own, options = self.preprocessing, self.timm_options
-        if self.timm_name is not None and own.fixed_input_size:
-            options = options | {"img_size": size}
+        is_built_for_size = self.timm_name is not None and self.fixed_input_size
         return {
             "module": cpu_copy(self.module),
             "timm_name": self.timm_name,
-            "timm_options": options,
-            "mean": list(own.mean),
-            "std": list(own.std),
+            "timm_options": self.timm_options | ({"img_size": size} if is_built_for_size else {}),
+            "mean": list(self.mean),
+            "std": list(self.std),
             "framing": {
                 "size": size,
-                "crop_pct": own.crop_pct,
-                "crop_mode": own.crop_mode,
-                "interpolation": own.interpolation,
+                "crop_pct": self.crop_pct,
+                "crop_mode": self.crop_mode,
+                "interpolation": self.interpolation,
             },
         }
 
@@ -118,7 +137,7 @@ class BackboneFacts:
 def look_up(backbone: str | nn.Module, *, follow_renames: bool = True) -> BackboneFacts:
     """Without `follow_renames`, a deprecated name gets ImageNet's preprocessing, as in format 1."""
     if isinstance(backbone, nn.Module):
-        return BackboneFacts(Preprocessing.of_module(backbone), None, {}, backbone)
+        return BackboneFacts(backbone).with_config(getattr(backbone, "pretrained_cfg", {}))
     if isinstance(backbone, str) and backbone.startswith(("hf-hub:", "hf_hub:")):
         return _look_up_on_hub(backbone)
     timm, name = _import_timm(), _check_timm_name(backbone)
@@ -130,9 +149,9 @@ def look_up(backbone: str | nn.Module, *, follow_renames: bool = True) -> Backbo
         tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
         raise ValueError(f"timm has no weights {name!r}; it has {', '.join(tags)}.") from error
     if config is None:
-        return BackboneFacts(Preprocessing(), name, {})
+        return BackboneFacts(timm_name=name)
     full_name = ".".join(filter(None, [config.architecture, config.tag]))
-    return BackboneFacts(Preprocessing.from_config(config.to_dict()), full_name, {})
+    return BackboneFacts(timm_name=full_name).with_config(config.to_dict())
 
 
 def _look_up_on_hub(name: str) -> BackboneFacts:
@@ -146,7 +165,7 @@ def _look_up_on_hub(name: str) -> BackboneFacts:
             "such as 'vit_small_patch14_dinov2.lvd142m' for facebook/dinov2-small (see "
             "timm.list_pretrained()), or a torch module from (N, 3, H, W) to (N, d)."
         ) from error
-    return BackboneFacts(Preprocessing.from_config(config), architecture, dict(options))
+    return BackboneFacts(timm_name=architecture, timm_options=dict(options)).with_config(config)
 
 
 def is_transformer(description: Description) -> bool:
@@ -155,9 +174,7 @@ def is_transformer(description: Description) -> bool:
     Most of timm's are built for one size. The others have attention between layer norms.
     """
     backbone, options = description["module"], description["timm_options"]
-    if "img_size" in options or (
-        backbone is not None and Preprocessing.of_module(backbone).fixed_input_size
-    ):
+    if "img_size" in options or getattr(backbone, "pretrained_cfg", {}).get("fixed_input_size"):
         return True
     if backbone is None:
         with torch.device("meta"):  # only the layers' names, with no weights

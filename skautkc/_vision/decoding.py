@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from skautkc._optional import needs_extra
-from skautkc._vision.framing import Framing
+
+if TYPE_CHECKING:
+    from skautkc._vision.images import Framing
 
 with needs_extra("vision"):
     from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -27,10 +27,6 @@ _TURNS = {
 }
 
 
-class UnreadableImageError(ValueError):
-    """A file that is damaged, too large or in another format."""
-
-
 def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Image.Image:
     """The upright RGB image. A JPEG may be shrunk to about `min_side`, which is much faster."""
     with open(path, "rb") as file:  # noqa: PTH123
@@ -45,7 +41,7 @@ def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Ima
             turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
             return _to_rgb(image if turn is None else image.transpose(turn))
         except Image.DecompressionBombError as error:
-            raise UnreadableImageError(
+            raise ValueError(
                 f"The image {path} has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it, or "
                 "raise PIL.Image.MAX_IMAGE_PIXELS."
             ) from error
@@ -53,28 +49,15 @@ def open_image(path: str | os.PathLike[str], min_side: int | None = None) -> Ima
             raise
         except Exception as error:  # Pillow's plugins raise many kinds on damaged data
             cause = "not a supported format" if isinstance(error, UnidentifiedImageError) else error
-            raise UnreadableImageError(
+            raise ValueError(
                 f"The image {path} cannot be decoded ({cause}). Replace or remove it."
             ) from error
 
 
-@contextmanager
-def naming_all_unreadable(paths: np.ndarray, n_threads: int = 1) -> Iterator[None]:
-    """After one bad file, try them all, so that the user need not start again for each."""
-    try:
-        yield
-    except UnreadableImageError as error:
-        distinct = dict.fromkeys(paths.tolist())
-        faults = Parallel(n_threads, require="sharedmem")(map(delayed(_find_fault), distinct))
-        if len(faults := list(filter(None, faults))) < 2:
-            raise
-        raise ValueError("\n".join([f"{len(faults)} images cannot be read:", *faults])) from error
-
-
-def _find_fault(path: str | os.PathLike[str]) -> str | None:
+def find_fault(path: str | os.PathLike[str]) -> str | None:
     try:
         open_image(path, min_side=1)
-    except (UnreadableImageError, OSError) as error:
+    except (ValueError, OSError) as error:
         return str(error)
     return None
 
@@ -93,19 +76,23 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def square_pixels(item: np.ndarray | str | os.PathLike[str], framing: Framing) -> np.ndarray:
+def square_pixels(item: np.ndarray | str | os.PathLike[str], framing: "Framing") -> np.ndarray:
     """A path or a uint8 array (H, W, C), as uint8 of shape (size, size, 3)."""
-    size, resample = framing.size, Image.Resampling[framing.interpolation.upper()]
+    size, resample = framing["size"], Image.Resampling[framing["interpolation"].upper()]
     if isinstance(item, np.ndarray):
         image = _to_rgb(Image.fromarray(item[..., 0] if item.shape[2] == 1 else item))
     else:
         image = open_image(item, min_side=2 * size)
-    if framing.crop_mode == "border":
+    if framing["crop_mode"] == "border":
         image = ImageOps.pad(image, (2 * size, 2 * size), resample, color="grey")
-    across, down = framing.spans(*image.size)
-    # Resizing only the part that is kept spares memory on long, thin images.
-    box = across.start, down.start, across.stop, down.stop
-    pixels = np.asarray(image.resize((across.n_pixels, down.n_pixels), resample, box))
+
+    # timm resizes, and then crops. Resizing only what is kept spares memory on long, thin images.
+    sides, shorter = np.array(image.size), max(1, math.floor(size / framing["crop_pct"]))
+    resized = shorter * sides // (sides if framing["crop_mode"] == "squash" else sides.min())
+    kept = np.minimum(size, resized)
+    start = np.round((resized - kept) / 2)
+    box = *(start * sides / resized), *((start + kept) * sides / resized)
+    pixels = np.asarray(image.resize(tuple(kept.tolist()), resample, box))
     if pixels.shape[:2] == (size, size):
         return pixels
     borders = [((size - length) // 2, (size - length + 1) // 2) for length in pixels.shape[:2]]

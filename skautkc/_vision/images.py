@@ -4,23 +4,32 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from numbers import Integral
+from typing import TypedDict
 
-import joblib
 import numpy as np
 import torch
+from joblib import Parallel, cpu_count, delayed
 from torch import Tensor
 
 from skautkc._devices import send
 from skautkc._validation import as_array
-from skautkc._vision.framing import Framing, FramingState
 
 _MAX_LISTED = 20
 _EXPECTED = (
     "X must be a list of image paths, or a uint8 array of shape (n_images, height, width, "
     "channels) with 1, 3 or 4 channels"
 )
+
+
+class Framing(TypedDict):
+    """Which square of an image the network sees, in timm's terms."""
+
+    size: int
+    crop_pct: float  # above 1, it leaves a border
+    crop_mode: str
+    interpolation: str
 
 
 def check_images(X: object) -> np.ndarray:
@@ -71,53 +80,50 @@ def typical_side(images: np.ndarray) -> int:
         return int(np.median([min(open_image(path).size) for path in sample]))
 
 
-def _naming_all_unreadable(images: np.ndarray, n_threads: int = 1) -> AbstractContextManager[None]:
-    if images.ndim == 4:
-        return nullcontext()
-    from skautkc._vision.decoding import naming_all_unreadable  # late: Pillow is optional
+@contextmanager
+def _naming_all_unreadable(images: np.ndarray, n_threads: int = 1) -> Iterator[None]:
+    """After one bad file, try them all, so that the user need not start again for each."""
+    try:
+        yield
+    except ValueError as error:
+        from skautkc._vision.decoding import find_fault
 
-    return naming_all_unreadable(images, n_threads)
+        paths = dict.fromkeys(images.tolist() if images.ndim == 1 else [])
+        faults = Parallel(n_threads, require="sharedmem")(map(delayed(find_fault), paths))
+        if len(faults := list(filter(None, faults))) < 2:
+            raise
+        raise ValueError("\n".join([f"{len(faults)} images cannot be read:", *faults])) from error
 
 
 class ImageSource:
     """Yields uint8 batches (N, 3, size, size) in channels-last layout, decoded by threads."""
 
     def __init__(
-        self, X: np.ndarray, framing: FramingState, device: torch.device, n_jobs: int | None
+        self, X: np.ndarray, framing: Framing, device: torch.device, n_jobs: int | None
     ) -> None:
-        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        n_jobs = 1 if n_jobs is None else n_jobs
+        if not isinstance(n_jobs, Integral) or n_jobs == 0:
             raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
-        self.X, self.framing, self.device = X, Framing(**framing), device
-        self.n_threads = 1 if n_jobs is None else _count_threads(int(n_jobs))
+        self.X, self.framing, self.device = X, framing, device
+        self.n_threads = int(n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
 
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Tensor]:
+        pool, ahead = ThreadPoolExecutor(self.n_threads), deque[Future[Tensor]]()
         with _naming_all_unreadable(self.X, self.n_threads):
-            yield from self._read_ahead(rows, sizes)
+            try:
+                for batch in np.split(rows, np.cumsum(sizes[:-1], dtype=int)):
+                    ahead.append(pool.submit(self._pixels, batch))
+                    if len(ahead) > self.n_threads:
+                        yield send(ahead.popleft().result(), self.device).permute(0, 3, 1, 2)
+                while ahead:
+                    yield send(ahead.popleft().result(), self.device).permute(0, 3, 1, 2)
+            finally:
+                pool.shutdown(cancel_futures=True)
 
-    def _read_ahead(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Tensor]:
-        pool = ThreadPoolExecutor(self.n_threads)
-        ahead: deque[Future[np.ndarray]] = deque()
-        try:
-            for batch in np.split(rows, np.cumsum(sizes[:-1], dtype=int)):
-                ahead.append(pool.submit(self._pixels, batch))
-                if len(ahead) > self.n_threads:
-                    yield self._tensor(ahead.popleft().result())
-            while ahead:
-                yield self._tensor(ahead.popleft().result())
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _pixels(self, rows: np.ndarray) -> Tensor:
+        size = self.framing["size"]
+        if self.X.shape[1:] == (size, size, 3) and self.framing["crop_pct"] == 1:
+            return torch.from_numpy(np.ascontiguousarray(self.X[rows]))
+        from skautkc._vision.decoding import square_pixels
 
-    def _pixels(self, rows: np.ndarray) -> np.ndarray:
-        size = self.framing.size
-        if self.X.shape[1:] == (size, size, 3) and self.framing.crop_pct == 1:
-            return np.ascontiguousarray(self.X[rows])
-        from skautkc._vision.decoding import square_pixels  # late: Pillow is optional
-
-        return np.stack([square_pixels(self.X[row], self.framing) for row in rows])
-
-    def _tensor(self, pixels: np.ndarray) -> Tensor:
-        return send(torch.from_numpy(pixels), self.device).permute(0, 3, 1, 2)
-
-
-def _count_threads(n_jobs: int) -> int:
-    return n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs)
+        return torch.from_numpy(np.stack([square_pixels(self.X[i], self.framing) for i in rows]))

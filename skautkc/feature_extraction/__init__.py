@@ -1,6 +1,6 @@
 """Features of images, from a frozen network."""
 
-from skautkc._vision.encoder import ImageEncoder
+from skautkc._vision.backbones import ImageEncoder
 from skautkc.feature_extraction._backbone import BackboneFeatures
 
 __all__ = ["BackboneFeatures", "ImageEncoder"]

@@ -24,7 +24,7 @@ from skautkc._state import VersionedState
 from skautkc._tensors import load_weights, to_arrays, to_tensors, weights_of
 from skautkc._validation import check_count, draw_seed, is_auto
 from skautkc._vision import backbones
-from skautkc._vision.backbones import Description, look_up
+from skautkc._vision.backbones import Description
 from skautkc._vision.images import ImageSource, check_images
 
 
@@ -107,12 +107,13 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versio
     def fit(self, X: object = None, y: object = None) -> Self:
         """Load the backbone. `X` only tells DINOv2 the images' size, and `y` is not used."""
         backbones.check_backbone(self.backbone, self.pretrained)
-        seed = draw_seed(self.random_state)
+        seed, facts = draw_seed(self.random_state), backbones.look_up(self.backbone)
+        size = facts.natural_size(X) if is_auto(self.image_size) else self.image_size
+        facts.check_size(size := check_count(size, "image_size"))
         with self._updating() as draft, seeded_global_generator(seed, torch.device("cpu")):
-            draft._architecture, draft._seed = self._describe_backbone(X), seed
-            draft.image_size_ = draft._architecture["framing"]["size"]
+            draft._architecture, draft._seed, draft.image_size_ = facts.describe(size), seed, size
             encoder = backbones.build_encoder(draft._architecture, self.backbone, self.pretrained)
-            draft.n_features_out_ = backbones.count_features(encoder, draft.image_size_)
+            draft.n_features_out_ = backbones.count_features(encoder, size)
             draft.module_ = encoder.freeze()
         return self
 
@@ -147,13 +148,6 @@ class BackboneFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versio
                 done += len(batch)
                 bar.update(len(batch))
         return features
-
-    def _describe_backbone(self, X: object) -> Description:
-        facts = look_up(self.backbone)
-        size = facts.natural_size(X) if is_auto(self.image_size) else self.image_size
-        size = check_count(size, "image_size")
-        facts.check_size(size)
-        return facts.describe(size)
 
     @property
     def _n_features_out(self) -> int:
