@@ -1,10 +1,13 @@
 """Loaders for feature files, folders of images and public image sets."""
 
-from skautkc.datasets._cifar import fetch_cifar10, fetch_cifar100
 from skautkc.datasets._features import load_features
 from skautkc.datasets._image_folder import load_image_folder
-from skautkc.datasets._places365 import fetch_places365
-from skautkc.datasets._tiny_imagenet import fetch_tiny_imagenet
+from skautkc.datasets._public_sets import (
+    fetch_cifar10,
+    fetch_cifar100,
+    fetch_places365,
+    fetch_tiny_imagenet,
+)
 
 __all__ = [
     "fetch_cifar10",

@@ -1,9 +1,9 @@
 """Images that are sorted into a folder per class."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -74,54 +74,40 @@ def load_image_folder(
     check_flag(return_X_y, "return_X_y")
     root = Path(path).expanduser().absolute()
     entries = _visible_entries(root)
-    files = {entry.name: list(_walk(Path(entry))) for entry in entries if entry.is_dir()}
+    folders = {entry.name: list(_walk(Path(entry))) for entry in entries if entry.is_dir()}
     loose_files = [entry.path for entry in entries if not entry.is_dir()]
-
-    images = {label: _with_suffix(paths, _IMAGE_SUFFIXES) for label, paths in files.items()}
-    classes = [label for label in images if images[label]]
-    loose_images = _with_suffix(loose_files, _IMAGE_SUFFIXES)
-    _check_decodable(root, [*loose_files, *itertools.chain(*files.values())])
-    if not classes and not loose_images:
+    _check_decodable(root, list(chain(loose_files, *folders.values())))
+    images = {name: found for name, files in folders.items() if (found := _with_suffix(files))}
+    loose_images = _with_suffix(loose_files)
+    if not images and not loose_images:
         raise ValueError(
             f"{root} holds no images. Expected a folder for each class, with files that end in "
             f"{', '.join(_IMAGE_SUFFIXES)}."
         )
-    _check_for_splits(root, {label: images[label] for label in classes})
+    _check_for_splits(root, images)
 
-    left_out = {
-        "folders that hold no images": [label for label in images if not images[label]],
-        "images that are in no class's folder": loose_images if classes else [],
-    }
-    for reason, names in left_out.items():
-        if names:
-            listed = list_labels(np.array(names, dtype=object))
-            warn_user(f"{root}: left out {reason}: {listed}.")
+    if empty := [name for name in folders if name not in images]:
+        warn_user(f"{root}: left out folders that hold no images: {list_labels(np.array(empty))}.")
+    if images and loose_images:
+        listed = list_labels(np.array(loose_images, dtype=object))
+        warn_user(f"{root}: left out images that are in no class's folder: {listed}.")
+    # Folders are named with care: ImageNet has the dog Cardigan and the garment cardigan.
+    if alike := [" / ".join(map(repr, g)) for g in lookalike_groups(images) if len(g) > 1]:
+        warn_user(f"{root}: these folders are loaded as separate classes: {'; '.join(alike)}.")
 
-    if classes:
-        data = path_array(image for label in classes for image in images[label])
-        target_names = np.array(classes)
-        target = np.repeat(target_names, [len(images[label]) for label in classes])
-        # Folders are named with care: ImageNet has the dog Cardigan and the garment cardigan.
-        if alike := [" / ".join(map(repr, g)) for g in lookalike_groups(classes) if len(g) > 1]:
-            warn_user(f"{root}: these folders are loaded as separate classes: {'; '.join(alike)}.")
-    else:
-        data, target, target_names = path_array(loose_images), None, None
-    if return_X_y:
-        return data, target
-    return Bunch(data=data, target=target, target_names=target_names)
+    # Fixed-width strings would take four bytes for each character of the longest path.
+    data = np.array(list(chain(*images.values())) or loose_images, dtype=object)
+    classes = np.array(list(images)) if images else None
+    target = None if classes is None else np.repeat(classes, list(map(len, images.values())))
+    return (data, target) if return_X_y else Bunch(data=data, target=target, target_names=classes)
 
 
 def list_images(folder: Path) -> list[str]:
     """The paths of the images at any depth below `folder`, sorted by name."""
-    return _with_suffix(_walk(folder), _IMAGE_SUFFIXES)
+    return _with_suffix(_walk(folder))
 
 
-def path_array(paths: Iterable[str]) -> np.ndarray:
-    # Fixed-width strings would take four bytes for each character of the longest path.
-    return np.fromiter(paths, dtype=object)
-
-
-def _with_suffix(paths: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
+def _with_suffix(paths: Iterable[str], suffixes: tuple[str, ...] = _IMAGE_SUFFIXES) -> list[str]:
     return [path for path in paths if path.lower().endswith(suffixes)]
 
 
@@ -148,7 +134,7 @@ def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
 
 def _check_decodable(root: Path, files: list[str]) -> None:
     """A photograph that lies beside its converted copy is not missed."""
-    converted = {path.rpartition(".")[0] for path in _with_suffix(files, _IMAGE_SUFFIXES)}
+    converted = {path.rpartition(".")[0] for path in _with_suffix(files)}
     undecodable = _with_suffix(files, _UNDECODABLE_SUFFIXES)
     if missed := [path for path in undecodable if path.rpartition(".")[0] not in converted]:
         raise ValueError(

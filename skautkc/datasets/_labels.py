@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ def describe_unlabelled(
     return f"{is_unlabelled.sum()} of {len(numbers)} rows, which have no label ({unit} {listed})"
 
 
-def lookalike_groups(classes: list[str]) -> list[list[str]]:
+def lookalike_groups(classes: Iterable[str]) -> list[list[str]]:
     """Classes that differ only in spaces, letter case, Unicode form or a final full stop."""
     groups = defaultdict(list)
     for label in classes:
@@ -83,7 +84,7 @@ def clean_labels(labels: np.ndarray, source: Path) -> np.ndarray:
     if labels.dtype.kind not in "UO":
         return labels
     count_of, cleaned, merged = Counter(labels.tolist()), dict[str, str](), []
-    for group in lookalike_groups(list(count_of)):
+    for group in lookalike_groups(count_of):
         usual = max(group, key=lambda label: (count_of[label], label.strip(" ."), -len(label)))
         cleaned |= dict.fromkeys(group, usual.strip())
         merged += [

@@ -5,8 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from skautkc.datasets import _cells, _cifar, _places365, _tiny_imagenet, _values
-from skautkc.datasets._download import Archive
+from skautkc.datasets import _cells, _public_sets, _values
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -47,12 +46,10 @@ class Site:
         def local(archive):
             checksum = hashlib.md5(self.files.get(archive.filename, b"")).hexdigest()
             port = self.server.server_port
-            return Archive(f"http://127.0.0.1:{port}/{archive.filename}", checksum)
+            return archive._replace(site=f"http://127.0.0.1:{port}", md5=checksum)
 
-        self._monkeypatch.setattr(_tiny_imagenet, "ARCHIVE", local(_tiny_imagenet.ARCHIVE))
-        for module in (_cifar, _places365):
-            archives = {key: local(archive) for key, archive in module.ARCHIVES.items()}
-            self._monkeypatch.setattr(module, "ARCHIVES", archives)
+        archives = {key: local(archive) for key, archive in _public_sets.ARCHIVES.items()}
+        self._monkeypatch.setattr(_public_sets, "ARCHIVES", archives)
 
 
 @pytest.fixture

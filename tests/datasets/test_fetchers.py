@@ -11,15 +11,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from skautkc.datasets import (
-    _cifar,
-    _places365,
     fetch_cifar10,
     fetch_cifar100,
     fetch_places365,
     fetch_tiny_imagenet,
 )
+from skautkc.datasets._public_sets import ARCHIVES as OFFICIAL
 
-OFFICIAL_CIFAR, OFFICIAL_PLACES = _cifar.ARCHIVES, _places365.ARCHIVES
 pytestmark = pytest.mark.usefixtures("site")
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -253,12 +251,13 @@ def test_addresses_and_checksums_are_torchvisions():
     from torchvision import datasets
 
     for n_classes, cifar in [(10, datasets.CIFAR10), (100, datasets.CIFAR100)]:
-        archive = OFFICIAL_CIFAR[n_classes]
-        assert (archive.url, archive.md5) == (cifar.url, cifar.tgz_md5)
+        archive = OFFICIAL[f"cifar{n_classes}"]
+        assert (f"{archive.site}/{archive.filename}", archive.md5) == (cifar.url, cifar.tgz_md5)
     source = Path(datasets.places365.__file__).read_text("utf-8")
-    for archive in OFFICIAL_PLACES.values():
+    for part in ("lists", "train", "val", "test"):
+        archive = OFFICIAL[f"places {part}"]
         assert f'("{archive.filename}", "{archive.md5}")' in source
-        assert f'"{archive.url.removesuffix(archive.filename)}"' in source
+        assert f'"{archive.site}/"' in source
 
 
 def test_the_real_tiny_imagenet_layout(real_data):
