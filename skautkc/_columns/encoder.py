@@ -1,24 +1,18 @@
 """From the user's rows to a `Table`, in the same way at training and at prediction."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
-from skautkc._columns.kinds import ColumnChoices, ColumnOptions, Reader, Rows, choose_reader, wake
+from skautkc._blocks import row_slices
+from skautkc._columns.kinds import ColumnChoices, ColumnOptions, Reader, choose_reader, wake
 from skautkc._columns.readers import KEEP_AS_TEXT, CategoryReader, Ignored, NumberReader
-from skautkc._columns.rows import (
-    RawRows,
-    UnreadableCellError,
-    as_strings,
-    check_rows,
-    check_values,
-    row_blocks,
-)
-from skautkc._columns.sentences import SentenceModel
+from skautkc._columns.rows import Column, RawRows, check_rows, checked_values
+from skautkc._columns.sentences import Device, SentenceModel
 from skautkc._columns.text import MIN_ROWS, TextReader
 from skautkc._warn import warn_user
 
@@ -78,6 +72,8 @@ class Table:
         return len(self.numbers)
 
     def take(self, rows: np.ndarray | slice) -> "Table":
+        if isinstance(rows, slice) and rows == slice(0, len(self)):
+            return self  # slicing a sparse matrix is slow beside predicting one row
         return Table(
             self.numbers[rows],
             self.categories[rows],
@@ -124,83 +120,83 @@ class Encoder:
         *,
         y: np.ndarray | None = None,
         texts: Sequence[str] = (),
-        device: str | None = None,
-    ) -> tuple["Encoder", Table]:
-        """Learn from `rows`, and encode all of X. A text encoder runs on `device`.
+        device: Device = "auto",
+    ) -> tuple[Self, Table]:
+        """Learn from `rows` and `texts`, and `transform` all of X and those texts.
 
-        `y`, a class for each row of X, shows whether serials help. If a column is text, `texts` are
-        learnt from too, and follow X in the table as `transform_texts` gives them.
+        `y`, a class for each row of X, shows whether serials help.
         """
         choices = ColumnChoices.resolve(options, X)
-        training = slice(None) if rows is None else rows
-        readers: dict[int, Reader] = {}
+        training = np.arange(len(X)) if rows is None else rows
         ngrams: dict[int, csr_array] = {}
-        constants: list[int] = []
-        if X.is_numeric_matrix and not (choices.categories or choices.texts or X.is_list_of_texts):
-            if isinstance(X.data, np.ndarray):
-                constants = np.flatnonzero(constant_columns(X.data, rows)).tolist()
-        else:
-            for position in range(X.n_columns):
-                with _naming_column(X, position):
-                    reader = choose_reader(X, position, training, choices, y)
-                    if isinstance(reader, TextReader):
-                        taught = _training_texts(X, position, training, () if ngrams else texts)
-                        reader, ngrams[position] = reader.fit_read(*taught)
-                    elif isinstance(reader, CategoryReader):
-                        reader = reader.extended(X, position, training, MIN_ROWS)
-                    if reader != _NUMBER:
-                        readers[position] = reader
-                    elif constant_columns(_NUMBER.read(X, position), rows)[0]:
-                        constants.append(position)
-        model = None
-        if choices.text_encoder is not None and ngrams:
+
+        def fit_reader(column: Column) -> Reader:
+            reader = choose_reader(column, training, choices, y)
+            if isinstance(reader, TextReader):
+                more = () if ngrams else texts
+                reader, ngrams[column.position] = reader.fit_read(column, training, more)
+            elif isinstance(reader, CategoryReader):
+                reader = reader.extended(column, training, MIN_ROWS)
+            return reader
+
+        encoder = cls.of_readers(X, training, choices, fit_reader)
+        return encoder, encoder._encode(X, texts, device, ngrams)
+
+    @classmethod
+    def of_readers(
+        cls, X: RawRows, rows: np.ndarray, choices: ColumnChoices, fit: Callable[[Column], Reader]
+    ) -> Self:
+        """With the reader that `fit` gives for each column, unless X is a matrix of numbers."""
+        readers, constants, model = {}, [], None
+        if not X.is_numeric_matrix or choices.categories or choices.texts or X.is_list_of_texts:
+            for column in X.columns():
+                if (reader := fit(column)) != _NUMBER:
+                    readers[column.position] = reader
+                elif _constant_columns(_NUMBER.read(column), rows)[0]:
+                    constants.append(column.position)
+        elif isinstance(X.data, np.ndarray):
+            constants = np.flatnonzero(_constant_columns(X.data, rows)).tolist()
+        if choices.text_encoder and any(reader.kind == "text" for reader in readers.values()):
             model = SentenceModel.named(choices.text_encoder)
-        elif choices.text_encoder is not None:
-            message = "text_encoder has no effect: no column is text. Name one in text_features."
-            warn_user(message)
-        encoder = cls(X.n_columns, X.names, X.is_sparse, readers, tuple(constants), model)
-        X = encoder._checked(X)
-        parts = [X, encoder._rows_of(texts)] if ngrams and len(texts) else [X]
-        return encoder, encoder._encode(parts, ngrams, device)
+        elif choices.text_encoder:
+            warn_user("text_encoder has no effect: no column is text. Name one in text_features.")
+        return cls(X.n_columns, X.names, X.is_sparse, readers, tuple(constants), model)
 
-    def transform(self, X: RawRows, *, device: str | None = None) -> Table:
-        return self._encode([self._checked(X)], {}, device)
+    def transform(self, X: object, *, texts: Sequence[str] = (), device: Device = "auto") -> Table:
+        """If a column is text, `texts` follow X as rows that have nothing but their first text."""
+        return self._encode(check_rows(X), texts, device, {})
 
-    def transform_texts(self, texts: Sequence[str], *, device: str | None = None) -> Table:
-        """Rows that have these texts in the first text column, and a gap in every other."""
-        return self._encode([self._rows_of(texts)], {}, device)
+    def transform_texts(self, texts: Sequence[str], *, device: Device = "auto") -> Table:
+        return self.transform(self._rows_of(texts), device=device)
 
     def extended(
         self, X: RawRows, rows: np.ndarray | None = None, *, texts: Sequence[str] = ()
-    ) -> tuple["Encoder", np.ndarray]:
+    ) -> tuple[Self, np.ndarray]:
         """An encoder that also knows the words and categories of `rows` and `texts`.
 
-        With it comes the new place of each of this one's `n_sparse` columns. The numbers and the
-        embeddings keep theirs.
+        With it comes the new place of each of this one's one-hot categories, and then of each of
+        its terms. The numbers and the embeddings keep theirs.
         """
-        X, training = self._checked(X), slice(None) if rows is None else rows
+        X, training = self._checked(X), np.arange(len(X)) if rows is None else rows
         readers, woken = dict(self.readers), dict(self.woken)
         for position, reader in self.readers.items():
-            with _naming_column(X, position):
-                if isinstance(reader, Ignored):
-                    keeps_place, reader = reader.keeps_place, wake(reader, X, position, training)
-                    if isinstance(reader, CategoryReader | TextReader):
-                        woken[position] = keeps_place
-                if isinstance(reader, TextReader):
-                    more = texts if self.text_columns[:1] == [position] else ()
-                    reader = reader.extended(*_training_texts(X, position, training, more))
-                elif isinstance(reader, CategoryReader):
-                    # A batch may be too small for any value to occur in it twice.
-                    reader = reader.extended(X, position, training, min_rows=1)
+            column = Column(X, position)
+            if isinstance(reader, Ignored):
+                keeps_place, reader = reader.keeps_place, wake(reader, column, training)
+                if isinstance(reader, CategoryReader | TextReader):
+                    woken[position] = keeps_place
+            if isinstance(reader, TextReader):
+                more = texts if self.text_columns[:1] == [position] else ()
+                reader = reader.extended(column, training, more)
+            elif isinstance(reader, CategoryReader):
+                # A batch may be too small for any value to occur in it twice.
+                reader = reader.extended(column, training, min_rows=1)
             readers[position] = reader
-        if all(readers[position] is reader for position, reader in self.readers.items()):
-            return self, np.arange(self.n_sparse)
-        encoder = replace(self, readers=readers, woken=woken)
-        old_widths, places, start = self._sparse_widths(), [np.arange(0)], 0
-        for position, width in encoder._sparse_widths().items():
-            places.append(start + np.arange(old_widths.get(position, 0)))
-            start += width
-        return encoder, np.concatenate(places)
+        encoder = self if readers == self.readers else replace(self, readers=readers, woken=woken)
+        old, new = self._sparse_widths(), encoder._sparse_widths()
+        starts = dict(zip(new, accumulate(new.values(), initial=0), strict=False))
+        places = [starts[position] + np.arange(width) for position, width in old.items()]
+        return encoder, np.concatenate([np.arange(0), *places])
 
     def known_shares(self, X: object) -> np.ndarray:
         """The share of each row's terms that are known: 0 if its texts are empty, 1 without any."""
@@ -208,12 +204,11 @@ class Encoder:
         counts = np.full((2, len(rows)), float(not self.text_columns))
         for position, reader in self.readers.items():
             if isinstance(reader, TextReader):
-                with _naming_column(rows, position):
-                    texts = _texts(rows, position, reader)
-                    if self.sentence_model is None or position in self.woken:
-                        counts += reader.count_known(texts)
-                    else:
-                        counts += [bool(text.strip()) for text in texts]
+                texts = reader.texts(Column(rows, position))
+                if self.sentence_model is None or position in self.woken:
+                    counts += reader.count_known(texts)
+                else:
+                    counts += [bool(text.strip()) for text in texts]
         return counts[0] / np.maximum(counts[1], 1)
 
     @property
@@ -237,77 +232,71 @@ class Encoder:
         texts = (at for at, reader in self.readers.items() if isinstance(reader, TextReader))
         return sorted(texts, key=self.woken.__contains__)
 
-    @property
-    def n_sparse(self) -> int:
-        """The columns of a table's one-hot categories, followed by its sparse part."""
-        return self.n_features_in if self.is_sparse else sum(self._sparse_widths().values())
-
     def _sparse_widths(self) -> dict[int, int]:
         readers = self.readers.items()
         categories = {at: one.n_codes - 1 for at, one in readers if isinstance(one, CategoryReader)}
-        return categories | {
-            at: len(one.terms) for at, one in readers if isinstance(one, TextReader)
-        }
+        texts = {at: len(one.terms) for at, one in readers if isinstance(one, TextReader)}
+        return categories | texts
 
     def _checked(self, X: RawRows) -> RawRows:
         X = X.with_columns_of_training(self.n_features_in, self.feature_names)
         for position, spelling in X.spellings.items():
-            reader = self.readers.get(position, _NUMBER)
+            reader, name = self.readers.get(position, _NUMBER), Column(X, position).name
             if isinstance(reader, NumberReader):
-                reader.check(spelling, X.name(position))
+                reader.check(spelling, name)
             elif isinstance(reader, TextReader):
                 raise ValueError(
-                    f"Column {X.name(position)!r} is text, but it was loaded as numbers, which "
-                    f"changed its cells. {KEEP_AS_TEXT}"
+                    f"Column {name!r} is text, but it was loaded as numbers, which changed its "
+                    f"cells. {KEEP_AS_TEXT}"
                 )
         return X
 
     def _rows_of(self, texts: Sequence[str]) -> RawRows:
-        if not self.text_columns:
-            raise ValueError("No column is text, so there is no place for these texts.")
         cells = np.full((len(texts), self.n_features_in), np.nan, dtype=object)
         cells[:, self.text_columns[0]] = texts
-        return RawRows(cells, self.feature_names, "")
+        return RawRows(cells, self.feature_names)
 
     def _encode(
-        self, parts: list[RawRows], ngrams: dict[int, csr_array], device: str | None
+        self, X: RawRows, texts: Sequence[str], device: Device, ngrams: dict[int, csr_array]
     ) -> Table:
-        """The rows of all parts. `ngrams` has those that fitting has counted already."""
-        matrix = None if self.readers else parts[0].numeric_matrix()
+        """`ngrams` has the text columns that fitting has read already."""
+        X = self._checked(X)
+        matrix = None if self.readers else X.numeric_matrix()
         if matrix is None:
+            parts = [X, self._rows_of(texts)] if len(texts) and self.text_columns else [X]
             table = self._read_columns(parts, ngrams, device)
             if not self.is_sparse:
                 return table
             matrix = table.numbers
         if self.is_sparse and isinstance(matrix, np.ndarray):
-            matrix = csr_array(matrix.astype(np.result_type(matrix, np.float32), copy=False))
-            check_values(matrix, parts[0].names)
+            floats = matrix.astype(np.result_type(matrix, np.float32), copy=False)
+            matrix = checked_values(csr_array(floats), X.names)
         elif not self.is_sparse and not isinstance(matrix, np.ndarray):
             matrix = matrix.toarray()
         return Table.of_matrix(matrix)
 
     def _read_columns(
-        self, parts: list[RawRows], ngrams: dict[int, csr_array], device: str | None
+        self, parts: list[RawRows], ngrams: dict[int, csr_array], device: Device
     ) -> Table:
         n_rows = sum(map(len, parts))
         numbers, codes, counts, terms, embeddings = [np.empty((n_rows, 0))], [], [], [], []
         for position in range(self.n_features_in):
             reader = self.readers.get(position, _NUMBER)
+            columns = [Column(X, position) for X in parts]
             if reader.keeps_place if isinstance(reader, Ignored) else self.woken.get(position):
                 numbers.append(np.zeros((n_rows, 1)))
-            with _naming_column(parts[0], position):
-                if isinstance(reader, TextReader):
-                    texts = [text for X in parts for text in _texts(X, position, reader)]
-                    terms.append(ngrams[position] if ngrams else reader.read(texts))
-                    if terms[-1].shape[0] < n_rows:  # the texts of another column came last
-                        terms[-1].resize(n_rows, len(reader.terms))
-                    if self.sentence_model is not None and position not in self.woken:
-                        embeddings.append(self.sentence_model.embed(texts or [""], device)[:n_rows])
-                elif isinstance(reader, CategoryReader):
-                    codes.append(np.concatenate([reader.read(X, position) for X in parts]))
-                    counts.append(reader.n_codes)
-                elif not isinstance(reader, Ignored):
-                    numbers.append(np.concatenate([reader.read(X, position) for X in parts]))
+            if isinstance(reader, TextReader):
+                texts = [text for column in columns for text in reader.texts(column)]
+                terms.append(ngrams[position] if ngrams else reader.read(texts))
+                if terms[-1].shape[0] < n_rows:  # the texts of another column came last
+                    terms[-1].resize(n_rows, len(reader.terms))
+                if self.sentence_model is not None and position not in self.woken:
+                    embeddings.append(self.sentence_model.embed(texts or [""], device)[:n_rows])
+            elif isinstance(reader, CategoryReader):
+                codes.append(np.concatenate([reader.read(column) for column in columns]))
+                counts.append(reader.n_codes)
+            elif not isinstance(reader, Ignored):
+                numbers.append(np.concatenate([reader.read(column) for column in columns]))
         terms = terms or [csr_array((n_rows, 0), dtype=np.float32)]
         return Table(
             np.concatenate(numbers, axis=1),
@@ -327,7 +316,7 @@ class Encoder:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Encoder":
+    def from_state(cls, state: dict[str, Any]) -> Self:
         names, files = state["feature_names"], state["sentence_model"]
         return cls(
             state["n_features_in"],
@@ -340,34 +329,12 @@ class Encoder:
         )
 
 
-@contextmanager
-def _naming_column(X: RawRows, position: int) -> Iterator[None]:
-    try:
-        yield
-    except UnreadableCellError as error:
-        raise error.in_column(X.name(position)) from None
-
-
-def _texts(X: RawRows, position: int, reader: TextReader) -> list[str]:
-    return as_strings(X.column(position, as_written=reader.joins_variants))
-
-
-def _training_texts(
-    X: RawRows, position: int, rows: Rows, more: Sequence[str]
-) -> tuple[list[str], np.ndarray]:
-    """A column's texts and some more, with a mask of those to learn from."""
-    is_training = np.arange(len(X) + len(more)) >= len(X)
-    is_training[: len(X)][rows] = True
-    return [*as_strings(X.column(position)), *more], is_training
-
-
-def constant_columns(matrix: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+def _constant_columns(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A mask of the columns that have one value, or only gaps, in all of `rows`."""
-    positions = np.arange(len(matrix)) if rows is None else rows
-    first = matrix[positions[0]]
-    is_constant = np.full(matrix.shape[1], len(positions) > 1)  # one row may start a stream
-    for block in row_blocks(len(positions), matrix.shape[1]):
-        values = matrix[positions[block]]
+    first = matrix[rows[0]]
+    is_constant = np.full(matrix.shape[1], len(rows) > 1)  # one row may start a stream
+    for block in row_slices(len(rows), matrix.shape[1]):
+        values = matrix[rows[block]]
         is_constant &= ((values == first) | (np.isnan(values) & np.isnan(first))).all(axis=0)
         if not is_constant.any():
             break

@@ -17,7 +17,7 @@ from skautkc._columns.readers import (
     NumberReader,
     warn_of_gaps,
 )
-from skautkc._columns.rows import DATE_TYPE, RawRows, as_strings, is_gap
+from skautkc._columns.rows import DATE_TYPE, Column, RawRows, as_strings, is_gap
 from skautkc._columns.text import UNSPACED, TextReader, hash_strings
 from skautkc._validation import is_auto
 from skautkc._warn import warn_user
@@ -32,7 +32,6 @@ from skautkc._written import (
 )
 
 Reader = NumberReader | DateReader | CategoryReader | TextReader | Ignored
-Rows = np.ndarray | slice
 
 # Fewer values than this can all differ, or all be numbers, by chance.
 _MANY = 20
@@ -70,8 +69,8 @@ class ColumnChoices:
         texts = _positions(options.text_features, "text_features", X)
         if categories & texts:
             raise ValueError(
-                f"Column {X.name(min(categories & texts))!r} is in both categorical_features and "
-                "text_features. Leave it out of one."
+                f"Column {Column(X, min(categories & texts)).name!r} is in both "
+                "categorical_features and text_features. Leave it out of one."
             )
         if X.is_sparse and (categories or texts):
             raise ValueError(
@@ -89,6 +88,8 @@ class ColumnChoices:
             "text": texts or is_auto(options.text_features),
         }
         detects = tuple(kind for kind in is_on if is_on[kind])
+        if X.is_list_of_texts and "text" in detects and not categories:
+            texts = frozenset([0])
         return cls(detects, categories, texts, None if encoder is None else os.fspath(encoder))
 
 
@@ -121,55 +122,51 @@ def _positions(chosen: object, parameter: str, X: RawRows) -> frozenset[int]:
 
 
 def choose_reader(
-    X: RawRows,
-    position: int,
-    rows: Rows,
+    column: Column,
+    rows: np.ndarray,
     choices: ColumnChoices,
     y: np.ndarray | None = None,
     has_varied: bool = False,
 ) -> Reader:
     """The reader that suits these rows. One of categories or text has learnt no values yet."""
-    decimal, unit, _ = X.spellings.get(position, Spelling())
-    if position in choices.categories:
+    decimal, unit, _ = column.spelling or Spelling()
+    if column.position in choices.categories:
         return CategoryReader(unit=unit)
-    if position in choices.texts or (X.is_list_of_texts and "text" in choices.detects):
+    if column.position in choices.texts:
         return TextReader()
-    name, cells = X.name(position), X.column(position)[rows]
-    is_declared = "category" in choices.detects and X.dtype(position) in (nw.Categorical, nw.Enum)
-    gaps = is_gap(cells)
-    if gaps.all():
+    name, cells, is_alone = column.name, column.cells()[rows], column.X.n_columns == 1
+    is_declared = "category" in choices.detects and column.dtype in (nw.Categorical, nw.Enum)
+    is_filled = ~is_gap(cells)
+    if not is_filled.any():
         return Ignored(True, ("number", *choices.detects))
     # One row says nothing of how a column varies, and a stream may start with one.
     is_constant = not has_varied and len(cells) > 1 and bool((cells == cells[0]).all())
     if cells.dtype.kind in "fiub":
-        kind = _kind_of_numbers(cells[~gaps], name, choices)
-    elif not (is_declared or (is_constant and cells.dtype == DATE_TYPE)) and (
-        reader := _written_reader(X, position, rows, cells, choices, is_constant)
-    ):
-        if isinstance(reader, DateReader):
+        kind = _kind_of_numbers(cells[is_filled], name, choices)
+    elif not is_declared and (reader := _written_reader(column, rows, cells, choices, is_constant)):
+        if isinstance(reader, DateReader) or not all(map(str.isdecimal, cells[is_filled])):
             return reader
-        is_whole = all(map(str.isdecimal, cells[~gaps]))
-        numbers = reader.read(X, position)[rows, 0][~gaps] if is_whole else np.empty(0)
-        if (kind := _kind_of_numbers(numbers, name, choices, is_whole)) == "number":
+        numbers = reader.read(column)[rows[is_filled], 0]
+        if (kind := _kind_of_numbers(numbers, name, choices, is_whole=True)) == "number":
             return reader
     elif is_constant:
         may_become = choices.detects if cells.dtype == object else ()
         return Ignored(False, may_become, hash_strings(as_strings(cells[:1])).item())
     else:
-        counts = Counter(as_strings(cells[~gaps]))
+        counts = Counter(as_strings(cells[is_filled]))
         # Text can learn what a category can, so it is the safe guess.
         kind = _kind_of_strings(counts) if len(cells) > 1 else "text"
         if is_declared and (len(cells) == 1 or kind == "identifier"):
             kind = "category"
         is_serial = kind != "text" and not is_declared and len(counts) > counts.total() / 2
-        is_serial = is_serial and "category" in choices.detects and X.n_columns > 1
+        is_serial = is_serial and "category" in choices.detects and not is_alone
         if is_serial and y is not None and (serials := _serial_reader(as_strings(cells), y[rows])):
             return serials
 
-    if kind == "identifier" and (X.n_columns == 1 or not choices.detects):
+    if kind == "identifier" and (is_alone or not choices.detects):
         kind = "text" if cells.dtype == object else "number"
     if kind == "identifier":
-        if not is_identifiers_name(name):
+        if not _is_identifiers_name(name):
             warn_user(
                 f"Column {name!r} is ignored, because it looks like an identifier. If it holds "
                 "quantities or dates, convert it to floats or to a date type. Otherwise drop it."
@@ -186,26 +183,26 @@ def choose_reader(
     return TextReader() if kind == "text" else CategoryReader(unit=unit)
 
 
-def wake(ignored: Ignored, X: RawRows, position: int, rows: Rows) -> Reader:
+def wake(ignored: Ignored, column: Column, rows: np.ndarray) -> Reader:
     """A reader for a column that was empty or constant, if these rows make it vary.
 
     It cannot add a column of numbers, because a trained model has no place for one.
     """
-    values = set(as_strings(X.column(position)[rows])) - {""} if ignored.may_become else ()
+    values = set(as_strings(column.cells()[rows])) - {""} if ignored.may_become else ()
     if set(hash_strings(values).tolist()) <= {ignored.constant}:
         return ignored
     choices = ColumnChoices(tuple(kind for kind in ignored.may_become if kind != "number"))
-    reader = choose_reader(X, position, rows, choices, has_varied=True)
+    reader = choose_reader(column, rows, choices, has_varied=True)
     return reader if reader.kind in ignored.may_become else replace(ignored, may_become=())
 
 
 def _kind_of_numbers(
     numbers: np.ndarray, name: str | int, choices: ColumnChoices, is_whole: bool = False
 ) -> str:
-    is_named = is_identifiers_name(name)
+    is_named = _is_identifiers_name(name)
     # A gap turns an identifier into floats.
     is_whole = is_whole or numbers.dtype.kind in "iu" or (is_named and not (numbers % 1.0).any())
-    if not (is_whole and choices.detects and len(numbers)):
+    if not (is_whole and choices.detects):
         return "number"
     distinct = np.unique(numbers)
     if len(numbers) >= _MANY and (
@@ -229,26 +226,20 @@ def _floats_merge(distinct: list[int], n_rows: int) -> bool:
     return len(distinct) <= max(_MANY, n_rows / 2) and len({*map(float, distinct)}) < len(distinct)
 
 
-def is_identifiers_name(name: str | int) -> bool:
+def _is_identifiers_name(name: str | int) -> bool:
     return isinstance(name, str) and bool(_IDENTIFIER_NAME.fullmatch(name))
 
 
 def _written_reader(
-    X: RawRows,
-    position: int,
-    rows: Rows,
-    cells: np.ndarray,
-    choices: ColumnChoices,
-    is_constant: bool,
+    column: Column, rows: np.ndarray, cells: np.ndarray, choices: ColumnChoices, is_constant: bool
 ) -> NumberReader | DateReader | None:
     """A reader for a column that spells numbers or dates, in one format."""
-    name = X.name(position)
     if cells.dtype == DATE_TYPE:
-        return _date_reader(DateReader(), X, position, rows)
+        return None if is_constant else _date_reader(DateReader(), column, rows)
     distinct = [string for string in dict.fromkeys(cells.tolist()) if string.strip()]
     # A few markers such as "?" may stand among many numbers.
     max_strays = min(MAX_STRAY_WORDS, max(0, len(distinct) - _MANY))
-    types = set(map(type, X.values(position)))
+    types = set(map(type, column.values()))
     may_be_code = "category" in choices.detects
     if not any(issubclass(found, str) for found in types):  # integers too long for floats
         whole = [int(string) for string in distinct if string.lstrip("-").isdecimal()]
@@ -264,8 +255,8 @@ def _written_reader(
             found = find_date_format(distinct, max_strays=max_strays)
     except ValueError as error:
         raise ValueError(
-            f"In column {name!r}, {error}. Convert it to floats or to a date type, or if its "
-            "values are codes, name it in categorical_features."
+            f"In column {column.name!r}, {error}. Convert it to floats or to a date type, or if "
+            "its values are codes, name it in categorical_features."
         ) from None
     if found is None:
         return None
@@ -274,21 +265,20 @@ def _written_reader(
         words = [word for word in words if not read_number(word, found.decimal)[1]]
     if words:
         advice = "If its values are codes, name it in categorical_features."
-        warn_of_gaps(name, "date" if isinstance(found, DateFormat) else "number", words, advice)
+        kind = "date" if isinstance(found, DateFormat) else "number"
+        warn_of_gaps(column.name, kind, words, advice)
     gap_words = tuple(hash_strings(words).tolist())
     if isinstance(found, NumberFormat):
         return NumberReader(gap_words, found.decimal, found.unit)
-    return _date_reader(
-        DateReader(gap_words=gap_words, day_first=found.day_first), X, position, rows
-    )
+    return _date_reader(DateReader(gap_words=gap_words, day_first=found.day_first), column, rows)
 
 
-def _date_reader(reader: DateReader, X: RawRows, position: int, rows: Rows) -> DateReader:
+def _date_reader(reader: DateReader, column: Column, rows: np.ndarray) -> DateReader:
     """Rows from several zones keep their own hour. In one zone, UTC loses nothing."""
-    dates = reader.dates(X, position)[rows]
-    if X.dtype(position) != nw.Datetime:
+    dates = reader.dates(column)[rows]
+    if column.dtype != nw.Datetime:
         local = replace(reader, is_local=True)
-        local_dates = local.dates(X, position)[rows]
+        local_dates = local.dates(column)[rows]
         if np.ptp((local_dates - dates)[~np.isnat(dates)]):
             reader, dates = local, local_dates
     return reader.with_varying_parts(dates) if len(dates) > 1 else reader
@@ -329,9 +319,8 @@ def _serial_reader(strings: list[str], y: np.ndarray) -> CategoryReader | None:
     # The digits of a running number tell the class only in this file, if it is sorted by class.
     numbers = np.array([int("0" + re.sub(r"\D", "", serial)[-18:]) for serial in row_of])
     steps = np.diff(numbers)
-    is_running = max((steps > 0).mean(), (steps < 0).mean()) > 0.99 or _is_counter(
-        numbers, len(np.unique(numbers))
-    )
+    is_sorted = max((steps > 0).mean(), (steps < 0).mean()) > 0.99
+    is_running = is_sorted or _is_counter(numbers, len(np.unique(numbers)))
     sample = list(row_of)[:: 1 + len(row_of) // _SERIAL_SAMPLE_SIZE]
     classes = np.unique(y[[row_of[serial] for serial in sample]], return_inverse=True)[1]
     best, best_gain = None, 0.01

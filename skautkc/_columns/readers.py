@@ -11,20 +11,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import compress
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from skautkc._columns.rows import (
     DATE_TYPE,
-    RawRows,
-    UnreadableCellError,
+    Column,
     as_strings,
-    finite,
+    cell_error,
+    checked_values,
     naive,
     spell,
 )
-from skautkc._columns.text import hash_strings, plain_letters, plain_signs
+from skautkc._columns.text import find_sorted, hash_strings, plain_letters, plain_signs
 from skautkc._warn import warn_user
 from skautkc._written import (
     CLOCK,
@@ -75,20 +75,20 @@ class NumberReader:
     decimal: str = "."
     unit: str = ""
 
-    def read(self, X: RawRows, position: int) -> np.ndarray:
-        cells = X.column(position)
+    def read(self, column: Column) -> np.ndarray:
+        cells = column.cells()
         if cells.dtype.kind in "fiub":
             return cells.astype(np.float64, copy=False)[:, None]
         strings = as_strings(cells)
-        for row, value in enumerate(X.values(position)):
+        for row, value in enumerate(column.values()):
             if isinstance(value, float | np.floating | Decimal) and strings[row][-4:-3] == ".":
                 strings[row] += "0"  # so that a real 1.125 among the strings cannot be 1125
         advice = (
             "Give a number or leave the cell empty, or if its values are codes, name it in "
             "categorical_features."
         )
-        numbers = _parse_all(strings, self, X.name(position), advice)
-        return finite(np.array(numbers, dtype=np.float64))[:, None]
+        numbers = np.array(_parse_all(strings, self, column.name, advice), np.float64)
+        return checked_values(numbers[:, None], [column.name])
 
     def parse(self, cells: list[str]) -> list[float | None]:
         """A cell that fits both marks has training's, unless the other reads more of the cells."""
@@ -132,17 +132,17 @@ class DateReader:
     day_first: bool | None = None
     is_local: bool = False  # whether a moment with a zone keeps its own hour, and not UTC's
 
-    def read(self, X: RawRows, position: int) -> np.ndarray:
-        dates = self.dates(X, position)
+    def read(self, column: Column) -> np.ndarray:
+        dates = self.dates(column)
         return np.column_stack([DATE_PARTS[name](dates) for name in self.parts])
 
-    def dates(self, X: RawRows, position: int) -> np.ndarray:
-        cells = X.column(position, as_written=self.is_local)
+    def dates(self, column: Column) -> np.ndarray:
+        cells = column.cells(as_written=self.is_local)
         if cells.dtype == DATE_TYPE:
             return cells
         strings = ["" if string.strip() == "NaT" else string for string in as_strings(cells)]
         advice = "Give one like 2024-12-31, or a gap."
-        return np.array(_parse_all(strings, self, X.name(position), advice), DATE_TYPE)
+        return np.array(_parse_all(strings, self, column.name, advice), DATE_TYPE)
 
     def parse(self, cells: list[str]) -> list[dt.datetime | None]:
         """In training's order of day and month, unless a cell shows that these have their own."""
@@ -153,7 +153,7 @@ class DateReader:
             dates = list(map((find_date_format(cells, max_strays=len(cells)) or found).read, cells))
         return [date and naive(date, self.is_local) for date in dates]
 
-    def with_varying_parts(self, dates: np.ndarray) -> "DateReader":
+    def with_varying_parts(self, dates: np.ndarray) -> Self:
         dates = dates[~np.isnat(dates)]
         varying = (n for n, part in DATE_PARTS.items() if n == "time" or np.ptp(part(dates)))
         return replace(self, parts=tuple(varying))
@@ -178,7 +178,7 @@ def _parse_all(
         most = 0.5 if len(strays) <= MAX_STRAY_WORDS else 0.1
         if n_rows > max(1, most * counts.total()):
             advice = f"That column held {reader.kind}s in training. {advice}"
-            raise UnreadableCellError(strings.index(strays[0]), repr(strays[0][:50]), advice)
+            raise cell_error(repr(strays[0][:50]), strings.index(strays[0]), name, advice)
         warn_of_gaps(name, reader.kind, unread, advice)
     return list(map(values.get, strings))
 
@@ -206,18 +206,18 @@ class CategoryReader:
     skips_digits: bool = False
     unit: str = ""  # that the loader took from training's values
 
-    def read(self, X: RawRows, position: int) -> np.ndarray:
-        cells = X.column(position, as_written=self.joins_variants)
+    def read(self, column: Column) -> np.ndarray:
+        cells = column.cells(as_written=self.joins_variants)
         strings = as_strings(cells)
         distinct = list(dict.fromkeys(strings))
         values = self.values(distinct)
-        codes = self._codes(values, cells, X.spellings.get(position))
-        if not (codes.all() or position in X.spellings):
+        codes = self._codes(values, cells, column.spelling)
+        if not (codes.all() or column.spelling):
             codes = np.where(codes, codes, self._find(map(_plain_key, values)))
         if (codes == _SEVERAL).any():
             string = distinct[codes.argmin()]
             advice = f"Training had several categories that load as that. {KEEP_AS_TEXT}"
-            raise UnreadableCellError(strings.index(string), string or "a gap", advice)
+            raise cell_error(string or "a gap", strings.index(string), column.name, advice)
         code_of = dict(zip(distinct, codes.tolist(), strict=True))
         return np.fromiter(map(code_of.__getitem__, strings), np.int64, len(strings))
 
@@ -248,17 +248,15 @@ class CategoryReader:
         values = (value if len(value) <= 2 else value.casefold() for value in tidy)
         return [(_DIGITS.sub("", v) if self.skips_digits else v)[: self.prefix] for v in values]
 
-    def extended(
-        self, X: RawRows, position: int, rows: np.ndarray | slice, min_rows: int
-    ) -> "CategoryReader":
+    def extended(self, column: Column, rows: np.ndarray, min_rows: int) -> Self:
         """With the last codes for the new values that `min_rows` of these rows have."""
-        cells = X.column(position)[rows]
+        cells = column.cells()[rows]
         counts: Counter[str] = Counter()
         written = Counter(as_strings(cells))
         for value, n_rows in zip(self.values(list(written)), written.values(), strict=True):
             counts[value] += n_rows
         values = sorted(value for value, n_rows in counts.items() if n_rows >= min_rows)
-        known = self._codes(values, cells, X.spellings.get(position))
+        known = self._codes(values, cells, column.spelling)
         alike = self._find(map(_plain_key, values))
         new = [
             value
@@ -269,7 +267,7 @@ class CategoryReader:
         is_written = cells.dtype == object and self.joins_variants and self.prefix is None
         return reader._with_loaded_keys(list(written)) if is_written else reader
 
-    def _with_loaded_keys(self, strings: list[str]) -> "CategoryReader":
+    def _with_loaded_keys(self, strings: list[str]) -> Self:
         """With a key for each number or gap that the loader can make of these strings."""
         codes_of = defaultdict(set)
         own = self._find(f"={value}" for value in self.values(strings)).tolist()
@@ -287,34 +285,30 @@ class CategoryReader:
             code = min(codes) if len(codes) == 1 and old in (0, *codes) else _SEVERAL
             if code != old:
                 changed[key] = code
-        return self._with_keys(hash_strings(changed), list(changed.values())) if changed else self
+        return self._with_keys(changed)
 
-    def _with_keys(self, hashes: np.ndarray, codes: list[int]) -> "CategoryReader":
-        keys, first = np.unique(np.append(hashes, self.keys), return_index=True)
-        return replace(self, keys=keys, codes=np.append(codes, self.codes)[first].astype(np.int64))
-
-    def with_values(self, values: list[str], precedence: Iterable[int]) -> "CategoryReader":
+    def with_values(self, values: list[str], precedence: Iterable[int]) -> Self:
         """Where values share a key, it leads to the first of them in `precedence`."""
-        if not values:
-            return self
         codes: dict[str, int] = {}
         for at in precedence:
             keys = [f"={values[at]}", _number_key(values[at])]
             for key in keys + [_plain_key(values[at])] * self.joins_variants:
                 codes.setdefault(key, self.n_codes + at)
         codes.pop("", None)
-        is_new = self._find(codes) == 0
-        reader = self._with_keys(
-            hash_strings(codes)[is_new], list(compress(codes.values(), is_new))
-        )
-        return replace(reader, n_codes=self.n_codes + len(values))
+        reader = self._with_keys(dict(compress(codes.items(), self._find(codes) == 0)))
+        return replace(reader, n_codes=self.n_codes + len(values)) if values else self
+
+    def _with_keys(self, codes: dict[str, int]) -> Self:
+        """These take the place of any equal keys."""
+        if not codes:
+            return self
+        keys, first = np.unique(np.append(hash_strings(codes), self.keys), return_index=True)
+        return replace(self, keys=keys, codes=np.append(list(codes.values()), self.codes)[first])
 
     def _find(self, keys: Iterable[str]) -> np.ndarray:
-        hashes = hash_strings(keys)
-        if not len(self.keys):
-            return np.zeros(len(hashes), np.int64)
-        places = np.minimum(self.keys.searchsorted(hashes), len(self.keys) - 1)
-        return np.where(self.keys[places] == hashes, self.codes[places], 0)
+        """The code of each key, or 0."""
+        places = find_sorted(self.keys, hash_strings(keys))
+        return np.where(places < 0, 0, self.codes[places] if len(self.codes) else 0)
 
 
 def _plain_key(value: str) -> str:

@@ -8,11 +8,11 @@ object array of `str`, with "" for a gap.
 import datetime as dt
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Complex, Integral, Real
-from typing import cast
+from typing import TypeVar, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -20,35 +20,19 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
+from skautkc._blocks import row_slices
 from skautkc._validation import as_array
 from skautkc._written import SPELLINGS, Spelling
+
+_Matrix = TypeVar("_Matrix", bound=np.ndarray | sparse.csr_array)
 
 DATE_TYPE = np.dtype("datetime64[us]")
 _NUMBERS = (Real, Decimal, np.bool_)
 _DURATIONS = (dt.timedelta, np.timedelta64, dt.time)
 _DATES = (dt.date, np.datetime64)
 _NOT_IN_NUMPY = (nw.Int128, nw.UInt128)
-_BLOCK_CELLS = 2**18
 # Up to here, one conversion of the whole frame costs less than one for each column.
 _FEW_ROWS = 8
-
-
-class UnreadableCellError(Exception):
-    """A cell that its column cannot hold. The encoder adds the column's name."""
-
-    def __init__(self, row: int, found: str, advice: str, kind: type[Exception] = ValueError):
-        self.row, self.found, self.advice, self.kind = row, found, advice, kind
-
-    def in_column(self, name: str | int) -> Exception:
-        return self.kind(
-            f"Input X contains {self.found}, first in row {self.row}, column {name!r}. "
-            + self.advice
-        )
-
-
-def _infinity_error(row: int) -> UnreadableCellError:
-    advice = "Replace such values by NaN, which is read as a gap, or by a finite number."
-    return UnreadableCellError(row, "infinity", advice)
 
 
 @dataclass(frozen=True)
@@ -56,11 +40,10 @@ class RawRows:
     """A frame, a 2-D array or a canonical CSR array."""
 
     data: nw.DataFrame | np.ndarray | sparse.csr_array
-    names: np.ndarray | None
-    estimator_name: str
+    names: np.ndarray | None = None
+    estimator_name: str = ""
     is_list_of_texts: bool = False
     is_records: bool = False
-    _cache: dict[str, Sequence] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return self.data.shape[0]
@@ -77,43 +60,33 @@ class RawRows:
     def is_numeric_matrix(self) -> bool:
         return not isinstance(self.data, nw.DataFrame) and self.data.dtype.kind in "fiub"
 
-    def name(self, position: int) -> str | int:
-        return position if self.names is None else self.names[position]
+    @property
+    def holds_only_numbers(self) -> bool:
+        kinds = (column.cells().dtype.kind for column in self.columns())
+        return self.is_numeric_matrix or all(kind in "fiub" for kind in kinds)
 
-    def column(self, position: int, *, as_written: bool = True) -> np.ndarray:
-        """Unless they are `as_written`, moments are in UTC and long decimals are rounded."""
-        column = self._column(position)
-        if isinstance(column, nw.Series):
-            return _from_series(column, as_written)
-        return _from_array(column, as_written)
+    def columns(self) -> Iterator["Column"]:
+        return (Column(self, position) for position in range(self.n_columns))
 
-    def values(self, position: int) -> list[object]:
-        """One column as the user's own objects."""
-        column = self._column(position)
-        return column.to_list() if isinstance(column, nw.Series) else column.tolist()
+    def column(self, position: int) -> np.ndarray:
+        return Column(self, position).cells()
 
-    def _column(self, position: int) -> nw.Series | np.ndarray:
-        if "columns" not in self._cache:
-            self._cache["columns"] = cast(Sequence, self._split())
-        return self._cache["columns"][position]
-
-    def _split(self) -> list[nw.Series] | np.ndarray:
+    @cached_property
+    def by_column(self) -> list[nw.Series] | np.ndarray:
         if not isinstance(self.data, nw.DataFrame):
-            return (self.data.toarray() if self.is_sparse else self.data).T  # type: ignore[union-attr]
+            return (self.data if isinstance(self.data, np.ndarray) else self.data.toarray()).T
         if len(self) > _FEW_ROWS:
-            return [self.data.get_column(name) for name in self.data.columns]
+            return list(self.data.iter_columns())
         if self.data.implementation.is_pandas():
             return self.data.to_native().to_numpy(dtype=object).T
         flat = (cell for row in self.data.rows() for cell in row)
         return np.fromiter(flat, dtype=object).reshape(self.data.shape).T
 
-    def dtype(self, position: int) -> nw.dtypes.DType | None:
-        """The type that a frame declares."""
-        if not isinstance(self.data, nw.DataFrame):
-            return None
-        if "dtypes" not in self._cache:
-            self._cache["dtypes"] = self.data.schema.dtypes()
-        return self._cache["dtypes"][position]
+    @cached_property
+    def dtypes(self) -> Sequence[nw.dtypes.DType | None]:
+        """The types that a frame declares."""
+        data = self.data
+        return data.schema.dtypes() if isinstance(data, nw.DataFrame) else [None] * self.n_columns
 
     @cached_property
     def spellings(self) -> dict[int, Spelling]:
@@ -123,7 +96,7 @@ class RawRows:
         return {
             at: Spelling(*noted[name])
             for at, name in enumerate(_listed(self.names) if noted else ())
-            if name in noted and (dtype := self.dtype(at))
+            if name in noted and (dtype := self.dtypes[at])
             if dtype.is_numeric() or dtype.is_boolean()
         }
 
@@ -138,8 +111,7 @@ class RawRows:
             matrix = self.data.to_native().to_numpy(dtype=np.float64, na_value=np.nan)
         else:
             matrix = self.data.to_numpy().astype(np.float64, copy=False)
-        check_values(matrix, self.names)
-        return np.ascontiguousarray(matrix)
+        return np.ascontiguousarray(checked_values(matrix, self.names))
 
     def with_columns_of_training(self, n_columns: int, names: np.ndarray | None) -> "RawRows":
         """Give scikit-learn's errors and warnings unless these rows have those columns."""
@@ -160,6 +132,94 @@ class RawRows:
         X = self.data.to_native() if isinstance(self.data, nw.DataFrame) else self.data
         validate_data(fitted, X, reset=False, skip_check_array=True)
         return self
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of X."""
+
+    X: RawRows
+    position: int
+
+    @property
+    def name(self) -> str | int:
+        return self.position if self.X.names is None else self.X.names[self.position]
+
+    @property
+    def dtype(self) -> nw.dtypes.DType | None:
+        return self.X.dtypes[self.position]
+
+    @property
+    def spelling(self) -> Spelling | None:
+        return self.X.spellings.get(self.position)
+
+    def values(self) -> list[object]:
+        """The user's own objects."""
+        values = self.X.by_column[self.position]
+        return values.to_list() if isinstance(values, nw.Series) else values.tolist()
+
+    def cells(self, as_written: bool = True) -> np.ndarray:
+        """Unless they are `as_written`, moments are in UTC and long decimals are rounded."""
+        cells = self.X.by_column[self.position]
+        if isinstance(cells, nw.Series):
+            cells = _from_series(cells, as_written)
+        if cells.dtype.kind not in "fiubMm":
+            cells = self._from_objects(cells.tolist(), as_written)
+        match cells.dtype.kind:
+            case "f":
+                cells = cells.astype(np.float64, copy=False)
+                checked_values(cells[:, None], [self.name])
+            case "M":
+                return cells.astype(DATE_TYPE)
+            case "m":
+                return cells / np.timedelta64(1, "s")
+        return cells
+
+    def _from_objects(self, values: list[object], as_written: bool) -> np.ndarray:
+        """Python objects, in the narrowest form that holds them all."""
+        plain = partial(self._plain, as_written)
+        if set(map(type, values)) == {str} or any(type(v) is str and v for v in values):
+            spelt = [v if type(v) is str else spell(plain(row, v)) for row, v in enumerate(values)]
+            return np.array(spelt, dtype=object)
+        values = [plain(row, value) for row, value in enumerate(values)]
+        types = set(map(type, values))
+        if types == {bool}:
+            return np.array(values)
+        if types <= {dt.datetime, type(None)} and dt.datetime in types:
+            return np.array(values, dtype=DATE_TYPE)
+        if types <= {bool, int, float, type(None)}:
+            largest = max((abs(value) for value in values if isinstance(value, int)), default=0)
+            if types == {int} and largest < 2**63:
+                return np.array(values, dtype=np.int64)
+            if largest <= 2**53:  # longer codes stay exact as strings
+                return np.array(values, dtype=np.float64)
+        return np.array([spell(value) for value in values], dtype=object)
+
+    def _plain(self, as_written: bool, row: int, value: object) -> str | float | dt.datetime | None:
+        if isinstance(value, str):
+            return str.__str__(value) or None
+        if type(value) is float:  # the commonest gap, which the checks below are slow to find
+            return None if value != value else value
+        if value is None or _is_gap(value):
+            return None
+        if isinstance(value, _DURATIONS):  # before numbers: NumPy's durations count as integers
+            return _seconds(value)
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
+        if isinstance(value, _NUMBERS):
+            if as_written and isinstance(value, Decimal) and 2**53 < abs(value) < 10**300:
+                return int(value) if value == int(value) else float(value)
+            return int(value) if isinstance(value, Integral) else float(value)
+        if isinstance(value, _DATES):
+            return naive(value, as_written)
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        if isinstance(value, Complex):
+            raise cell_error(repr(value), row, self.name, "Complex data not supported.")
+        if isinstance(value, Collection):
+            advice = "Each cell of this argument must be a string, a number or a date."
+            raise cell_error(f"a {type(value).__name__}", row, self.name, advice, TypeError)
+        return str(value)  # a UUID, an interval, a member of an Enum
 
 
 def _listed(names: np.ndarray | None) -> list[str]:
@@ -184,13 +244,10 @@ def check_rows(
     if isinstance(native, nw.LazyFrame):
         raise ValueError("X is a lazy frame. Compute it first, for example with X.collect().")
     names = _feature_names(native.columns) if isinstance(native, nw.DataFrame) else None
-    is_sparse, min_rows = sparse.issparse(X) or _is_sparse_frame(X), int(not allow_empty)
-    if is_sparse:
-        matrix = _canonical(
-            check_array(X, "csr", ensure_all_finite=False, ensure_min_samples=min_rows)
-        )
-        check_values(matrix, names)
-        return RawRows(matrix, names, estimator_name)
+    min_rows = int(not allow_empty)
+    if sparse.issparse(X) or _is_sparse_frame(X):
+        matrix = check_array(X, "csr", ensure_all_finite=False, ensure_min_samples=min_rows)
+        return RawRows(checked_values(_canonical(matrix), names), names, estimator_name)
     if isinstance(native, nw.DataFrame) and len(native) >= min_rows and native.columns:
         return RawRows(native, names, estimator_name)
     array = _to_array(native.to_list() if isinstance(native, nw.Series) else X)
@@ -202,8 +259,7 @@ def check_rows(
     if array.ndim != 2 or not array.size or array.dtype.kind in "cV":
         check_array(array, ensure_all_finite=False, estimator=estimator_name, input_name="X")
         raise ValueError(f"X must be a table, but it has shape {array.shape} and {array.dtype}.")
-    check_values(array, None)
-    return RawRows(array, None, estimator_name, is_list_of_texts)
+    return RawRows(checked_values(array, None), None, estimator_name, is_list_of_texts)
 
 
 def _is_sparse_frame(X: object) -> bool:
@@ -238,10 +294,10 @@ def _to_array(X: object) -> np.ndarray:
 
 def _holds_texts(array: np.ndarray) -> bool:
     try:
-        column = _from_array(array, True)
-    except UnreadableCellError:
+        cells = Column(RawRows(array[:, None]), 0).cells()
+    except (TypeError, ValueError):
         return False
-    return len(column) > 0 and (column.dtype == object or bool(is_gap(column).all()))
+    return len(cells) > 0 and (cells.dtype == object or bool(is_gap(cells).all()))
 
 
 def _canonical(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -253,34 +309,35 @@ def _canonical(matrix: sparse.csr_array) -> sparse.csr_array:
     return matrix
 
 
-def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
-    """Slices that are small enough for a pass over a memmap to take little memory."""
-    step = max(1, _BLOCK_CELLS // max(1, n_columns))
-    return (slice(start, start + step) for start in range(0, n_rows, step))
+row_blocks = row_slices
 
 
-def check_values(matrix: np.ndarray | sparse.csr_array, names: np.ndarray | None) -> None:
+def checked_values(matrix: _Matrix, names: np.ndarray | list[str | int] | None) -> _Matrix:
     """Refuse infinity, and NaN in a sparse matrix, which has no way to mark a gap."""
     if matrix.dtype.kind != "f":
-        return
-    is_dense = isinstance(matrix, np.ndarray)
-    values = matrix if is_dense else np.asarray(matrix.data)[:, None]
-    for block in row_blocks(*values.shape):
-        is_bad = np.isinf(values[block]) if is_dense else ~np.isfinite(values[block])
-        if not is_bad.any():
-            continue
-        row, column = np.argwhere(is_bad)[0] + (block.start, 0)
-        found = "NaN" if np.isnan(values[row, column]) else "infinity"
-        if isinstance(matrix, np.ndarray):
-            error = _infinity_error(row)
-        else:
-            row, column = np.searchsorted(matrix.indptr, row, "right") - 1, matrix.indices[row]
-            advice = (
-                "Sparse features cannot have gaps. Replace such values, for example with "
-                "sklearn.impute.SimpleImputer in a Pipeline."
-            )
-            error = UnreadableCellError(row, found, advice)
-        raise error.in_column(int(column) if names is None else names[column])
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        advice = "Replace such values by NaN, which is read as a gap, or by a finite number."
+        for block in row_slices(*matrix.shape):
+            if (is_infinite := np.isinf(matrix[block])).any():
+                row, at = np.argwhere(is_infinite)[0] + (block.start, 0)
+                raise cell_error("infinity", row, int(at) if names is None else names[at], advice)
+    elif not (is_finite := np.isfinite(matrix.data)).all():
+        entry = is_finite.argmin()
+        row, at = np.searchsorted(matrix.indptr, entry, "right") - 1, int(matrix.indices[entry])
+        found = "NaN" if np.isnan(matrix.data[entry]) else "infinity"
+        advice = (
+            "Sparse features cannot have gaps. Replace such values, for example with "
+            "sklearn.impute.SimpleImputer in a Pipeline."
+        )
+        raise cell_error(found, row, at if names is None else names[at], advice)
+    return matrix
+
+
+def cell_error(
+    found: str, row: int, name: str | int, advice: str, kind: type[Exception] = ValueError
+) -> Exception:
+    return kind(f"Input X contains {found}, first in row {row}, column {name!r}. {advice}")
 
 
 def _from_series(series: nw.Series, as_written: bool) -> np.ndarray:
@@ -289,78 +346,10 @@ def _from_series(series: nw.Series, as_written: bool) -> np.ndarray:
         series = series if as_written else series.dt.convert_time_zone("UTC")
         series = series.dt.replace_time_zone(None)
     is_whole = (dtype.is_integer() and dtype not in _NOT_IN_NUMPY) or dtype == nw.Boolean
-    if (
-        dtype.is_float()
-        or dtype in (nw.Datetime, nw.Duration)
-        or (is_whole and not series.null_count())
-    ):
-        return _from_array(series.to_numpy(), as_written)
-    return _from_objects(series.to_list(), as_written)
-
-
-def _from_array(values: np.ndarray, as_written: bool) -> np.ndarray:
-    match values.dtype.kind:
-        case "i" | "u" | "b":
-            return values
-        case "f":
-            return finite(values.astype(np.float64, copy=False))
-        case "M":
-            return values.astype(DATE_TYPE)
-        case "m":
-            return values / np.timedelta64(1, "s")
-    return _from_objects(values.tolist(), as_written)
-
-
-def _from_objects(values: list[object], as_written: bool) -> np.ndarray:
-    """Python objects, in the narrowest form that holds them all."""
-    if set(map(type, values)) == {str} or any(type(value) is str and value for value in values):
-        spelt = [
-            v if type(v) is str else spell(_plain(v, row, as_written))
-            for row, v in enumerate(values)
-        ]
-        return np.array(spelt, dtype=object)
-    values = [_plain(value, row, as_written) for row, value in enumerate(values)]
-    types = set(map(type, values))
-    if types == {bool}:
-        return np.array(values)
-    if types <= {dt.datetime, type(None)} and dt.datetime in types:
-        return np.array(values, dtype=DATE_TYPE)
-    if types <= {bool, int, float, type(None)}:
-        largest = max((abs(value) for value in values if isinstance(value, int)), default=0)
-        if types == {int} and largest < 2**63:
-            return np.array(values, dtype=np.int64)
-        if largest <= 2**53:  # longer codes stay exact as strings
-            return finite(np.array(values, dtype=np.float64))
-    return np.array([spell(value) for value in values], dtype=object)
-
-
-def _plain(
-    value: object, row: int, as_written: bool
-) -> str | bool | int | float | dt.datetime | None:
-    if isinstance(value, str):
-        return str.__str__(value) or None
-    if type(value) is float:  # the commonest gap, which the checks below are slow to find
-        return None if value != value else value
-    if value is None or _is_gap(value):
-        return None
-    if isinstance(value, _DURATIONS):  # before numbers: NumPy's durations count as integers
-        return _seconds(value)
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, _NUMBERS):
-        if as_written and isinstance(value, Decimal) and 2**53 < abs(value) < 10**300:
-            return int(value) if value == int(value) else float(value)
-        return int(value) if isinstance(value, Integral) else float(value)
-    if isinstance(value, _DATES):
-        return naive(value, as_written)
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, Complex):
-        raise UnreadableCellError(row, repr(value), "Complex data not supported.")
-    if isinstance(value, Collection):
-        advice = "Each cell of this argument must be a string, a number or a date."
-        raise UnreadableCellError(row, f"a {type(value).__name__}", advice, TypeError)
-    return str(value)  # a UUID, an interval, a member of an Enum
+    is_typed = dtype.is_float() or dtype in (nw.Datetime, nw.Duration)
+    if is_typed or (is_whole and not series.null_count()):
+        return series.to_numpy()
+    return np.fromiter(series.to_list(), dtype=object)
 
 
 def _is_gap(value: object) -> bool:
@@ -388,13 +377,6 @@ def naive(value: dt.date | np.datetime64, is_local: bool) -> dt.datetime:
     stays = is_local or value.tzinfo is None or value.year in (dt.MINYEAR, dt.MAXYEAR)
     moment = value if stays else value.astimezone(dt.UTC)
     return dt.datetime.combine(moment.date(), moment.time())
-
-
-def finite(numbers: np.ndarray) -> np.ndarray:
-    is_infinite = np.isinf(numbers)
-    if is_infinite.any():
-        raise _infinity_error(int(is_infinite.argmax()))
-    return numbers
 
 
 def spell(value: object) -> str:

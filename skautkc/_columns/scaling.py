@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, RobustScaler, StandardScaler
 
-from skautkc._columns.rows import row_blocks
+from skautkc._blocks import row_slices
 
 SOFT_CLIP = 4.0
 _MAX_SAMPLE_ROWS = 20_000
@@ -30,7 +30,7 @@ class Scaling:
         if len(rows) > _MAX_SAMPLE_ROWS:
             sample = np.sort(np.random.default_rng(0).choice(rows, _MAX_SAMPLE_ROWS, replace=False))
         center, scale = np.zeros((2, numbers.shape[1]))
-        for columns in row_blocks(numbers.shape[1], len(sample)):
+        for columns in row_slices(numbers.shape[1], len(sample)):
             center[columns], scale[columns] = _robust(_dense(numbers[sample, columns]))
         scaling = cls(center, scale)
         return scaling if sample is rows else scaling.revived(numbers, rows)
@@ -40,7 +40,7 @@ class Scaling:
         """The mean and the standard deviation. `weights` has one for every row of `numbers`."""
         scaler = StandardScaler()
         with np.errstate(all="ignore"):  # a column may be all gaps
-            for block in row_blocks(len(rows), numbers.shape[1]):
+            for block in row_slices(len(rows), numbers.shape[1]):
                 shares = None if weights is None else weights[rows[block]]
                 scaler.partial_fit(_dense(numbers[rows[block]]), sample_weight=shares)
         mean = np.nan_to_num(scaler.mean_)
@@ -52,7 +52,7 @@ class Scaling:
         scaler = MaxAbsScaler()
         width = numbers.nnz // numbers.shape[0] if sparse.issparse(numbers) else numbers.shape[1]  # type: ignore[attr-defined]
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all gaps
-            for block in row_blocks(len(rows), width):
+            for block in row_slices(len(rows), width):
                 scaler.partial_fit(numbers[rows[block]])
         return cls(np.zeros(numbers.shape[1]), np.fmax(scaler.max_abs_, 1.0))
 
@@ -64,7 +64,7 @@ class Scaling:
         """With a scale for each constant column that varies in these rows."""
         constant = np.flatnonzero(np.isinf(self.scale))
         reach = np.zeros(len(constant))
-        for block in row_blocks(len(rows) if len(constant) else 0, numbers.shape[1]):
+        for block in row_slices(len(rows) if len(constant) else 0, numbers.shape[1]):
             distances = np.abs(_dense(numbers[rows[block]][:, constant]) - self.center[constant])
             reach = np.fmax(reach, np.fmax.reduce(distances))
         scale = self.scale.copy()

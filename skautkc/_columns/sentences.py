@@ -12,14 +12,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from skautkc._optional import needs_extra
 
 if TYPE_CHECKING:
+    import torch
     from sentence_transformers import SentenceTransformer
+
+Device: TypeAlias = "str | torch.device"
 
 CACHE_BYTES = 2**29
 
@@ -145,8 +148,8 @@ class SentenceModel:
                 Path(folder, name).write_bytes(bytes(checked))
             return _load(folder, local_files_only=True).float()  # float16 is slow on a CPU
 
-    def embed(self, texts: list[str], device: str | None) -> np.ndarray:
-        """A float32 row of length 1 for each text. `device=None` takes a GPU if there is one."""
+    def embed(self, texts: list[str], device: Device) -> np.ndarray:
+        """A float32 row of length 1 for each text. "auto" takes a GPU if there is one."""
         encoded = {text: text.encode(errors="replace") for text in texts}
         keys = {text: hashlib.sha256(self._digest + raw).digest() for text, raw in encoded.items()}
         with _lock:
@@ -160,16 +163,17 @@ class SentenceModel:
                     _cache.add(keys[text], vector)
         return np.stack([vectors[text] for text in texts])
 
-    def _run(self, texts: list[str], device: str | None) -> np.ndarray:
+    def _run(self, texts: list[str], device: Device) -> np.ndarray:
         if self._network is None:
             self._network = self._unpack()
         import torch
 
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        if device in (None, "auto"):
+            device = "cuda" if torch.cuda.is_available() else "cpu"
         # A caller's autocast must not reach vectors that other calls will get from the cache.
         with _library(), torch.autocast(torch.device(device).type, enabled=False):
             vectors = self._network.encode(
-                texts, device=device, normalize_embeddings=True, show_progress_bar=False
+                texts, device=str(device), normalize_embeddings=True, show_progress_bar=False
             )
         return np.asarray(vectors, dtype=np.float32)
 

@@ -4,17 +4,17 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from itertools import count, pairwise
-from typing import ClassVar, NamedTuple
+from itertools import count
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from anyascii import anyascii
 from scipy import sparse
 
-from skautkc._columns.rows import UnreadableCellError
+from skautkc._columns.rows import Column, as_strings, cell_error
 
 MAX_TERMS = (2**19, 2**18)  # of a column: words and pairs, and character n-grams
 MAX_CHARACTERS = 1_000_000  # of a cell
@@ -79,6 +79,14 @@ def hash_strings(strings: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def find_sorted(known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """The place of each hash among the known ones, or -1."""
+    if not len(known):
+        return np.full(len(hashes), -1)
+    places = known.searchsorted(hashes)
+    return np.where(known.take(places, mode="clip") == hashes, places, -1)
+
+
 def hash_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first * _ODD + second) & _REST | PAIRS
 
@@ -107,10 +115,8 @@ def hash_characters(chunks: list[str], lengths: tuple[int, ...]) -> tuple[np.nda
 class _Counts(NamedTuple):
     """How often each of a block of texts has each of the block's terms."""
 
+    counts: sparse.csr_array
     terms: np.ndarray
-    n_entries: np.ndarray  # of each row
-    places: np.ndarray  # in `terms`
-    counts: np.ndarray
     spellings: np.ndarray
     words: np.ndarray  # that the spellings stand for
 
@@ -127,16 +133,22 @@ class TextReader:
     lengths: tuple[int, ...] = CHARACTER_NGRAMS
     joins_variants: bool = True
 
+    def texts(self, column: Column, more: Sequence[str] = ()) -> list[str]:
+        texts = [*as_strings(column.cells(as_written=self.joins_variants)), *more]
+        for row, size in enumerate(map(len, texts)):
+            if size > MAX_CHARACTERS:
+                advice = f"A cell may hold {MAX_CHARACTERS:,}. Shorten it, or drop the column."
+                raise cell_error(f"a text of {size:,} characters", row, column.name, advice)
+        return texts
+
     def read(self, texts: list[str]) -> sparse.csr_array:
-        if len(texts) == 1 and len(texts[0]) <= MAX_CHARACTERS:
-            return self._read_one(texts[0])
-        return self._weigh(self._count_blocks(texts))
+        return self._read_one(texts[0]) if len(texts) == 1 else self._weigh(self._blocks(texts))
 
     def _read_one(self, text: str) -> sparse.csr_array:
         """The same row without the bookkeeping of blocks, which a server would feel."""
         _, words, spellings, _, ngrams = self._take_apart(_split(text))
         pairs = hash_pairs(words[:-1], words[1:])
-        places = self._find(np.concatenate([words, spellings, pairs, ngrams]))
+        places = find_sorted(self.terms, np.concatenate([words, spellings, pairs, ngrams]))
         places, counts = np.unique(places[places >= 0].astype(np.int32), return_counts=True)
         values = (1 + np.log(counts.astype(np.float32))) * self.idf[places]
         middle = self.terms[places].searchsorted(CHARACTERS)
@@ -147,34 +159,28 @@ class TextReader:
 
     def count_known(self, texts: list[str]) -> np.ndarray:
         """Two rows: how many of each text's distinct terms are known, and how many it has."""
-        counts = []
-        for block in self._count_blocks(texts):
-            rows = np.arange(len(block.n_entries)).repeat(block.n_entries)
+        totals = []
+        for counts, terms, *_ in self._blocks(texts):
             # A spelling is kept only where it says more than its word.
-            is_counted = (block.terms & _KIND != SPELLINGS)[block.places]
-            is_known = (self._find(block.terms) >= 0)[block.places] & is_counted
-            counts.append(
-                [np.bincount(rows, m, len(block.n_entries)) for m in (is_known, is_counted)]
-            )
-        return np.hstack(counts)
+            is_counted = terms & _KIND != SPELLINGS
+            is_known = is_counted & (find_sorted(self.terms, terms) >= 0)
+            totals.append(counts.sign() @ np.column_stack([is_known, is_counted]))
+        return np.vstack(totals).T
 
-    def extended(self, texts: list[str], is_training: np.ndarray) -> "TextReader":
-        return self._with_terms(list(self._count_blocks(texts)), is_training)
+    def extended(self, column: Column, rows: np.ndarray, more: Sequence[str]) -> Self:
+        """With the terms of these rows, and of `more` texts."""
+        return self._learn(column, rows, more)[0]
 
     def fit_read(
-        self, texts: list[str], is_training: np.ndarray
-    ) -> tuple["TextReader", sparse.csr_array]:
-        """Learn the terms of the training texts, and encode all of them."""
-        blocks = list(self._count_blocks(texts))
-        reader = self._with_terms(blocks, is_training)
+        self, column: Column, rows: np.ndarray, more: Sequence[str]
+    ) -> tuple[Self, sparse.csr_array]:
+        """`extended`, and its reading of the whole column and then of the `more` texts."""
+        reader, blocks = self._learn(column, rows, more)
         return reader, reader._weigh(blocks.pop(0) for _ in range(len(blocks)))
 
-    def _count_blocks(self, texts: list[str]) -> Iterator[_Counts]:
+    def _blocks(self, texts: list[str]) -> Iterator[_Counts]:
         start = size = 0
         for row, text in enumerate(texts):
-            if len(text) > MAX_CHARACTERS:
-                advice = f"A cell may hold {MAX_CHARACTERS:,}. Shorten it, or drop the column."
-                raise UnreadableCellError(row, f"a text of {len(text):,} characters", advice)
             if size > _BLOCK_CHARACTERS:
                 yield self._count(texts[start:row])
                 start, size = row, 0
@@ -208,36 +214,37 @@ class TextReader:
         pairs = hash_pairs(words[word_at[:-1]], words[word_at[1:]])[is_pair]
         ngram_rows, ngram_at = _expand(rows, used, n_ngrams)
 
-        terms, at = np.unique(
-            np.concatenate([ngrams, words, spellings, pairs]), return_inverse=True
-        )
-        first_word, first_spelling = len(ngrams), len(ngrams) + len(words)
+        kinds = [ngrams, words, spellings, pairs]
+        terms, at = np.unique(np.concatenate(kinds), return_inverse=True)
+        of_ngram, of_word, of_spelling, of_pair = np.split(at, np.cumsum([*map(len, kinds[:3])]))
         entries = np.concatenate([ngram_rows, word_rows, word_rows, word_rows[1:][is_pair]]) << 32
-        entries |= np.concatenate(
-            [
-                at[ngram_at],
-                at[first_word:][word_at],
-                at[first_spelling:][word_at],
-                at[first_spelling + len(words) :],
-            ]
-        )
+        entries |= np.hstack([of_ngram[ngram_at], of_word[word_at], of_spelling[word_at], of_pair])
         entries, counts = np.unique(entries, return_counts=True)
-        n_entries = np.bincount(entries >> 32, minlength=len(texts))
-        places = entries.astype(np.int32)
-        return _Counts(terms, n_entries, places, counts.astype(np.float32), spellings, words)
+        starts = entries.searchsorted(np.arange(len(texts) + 1) << 32).astype(np.int32)
+        arrays = counts.astype(np.float32), entries.astype(np.int32), starts
+        return _Counts(sparse.csr_array(arrays, (len(texts), len(terms))), terms, spellings, words)
 
-    def _with_terms(self, blocks: list[_Counts], is_training: np.ndarray) -> "TextReader":
+    def _learn(
+        self, column: Column, rows: np.ndarray, more: Sequence[str]
+    ) -> tuple[Self, list[_Counts]]:
+        blocks = list(self._blocks(self.texts(column, more)))
+        is_training = np.arange(len(column.X) + len(more)) >= len(column.X)
+        is_training[rows] = True
+        return self._with_terms(blocks, is_training), blocks
+
+    def _with_terms(self, blocks: list[_Counts], is_training: np.ndarray) -> Self:
         """New terms take the last columns, and known ones keep their weights."""
         terms = np.sort(np.concatenate([block.terms for block in blocks]))
         terms = np.delete(terms, np.flatnonzero(terms[1:] == terms[:-1]))
         n_rows, word_of = np.zeros(len(terms), np.int64), np.arange(len(terms))
-        starts = np.cumsum([0, *(len(block.n_entries) for block in blocks)])
-        for block, (start, end) in zip(blocks, pairwise(starts), strict=True):
-            learnt = block.places[is_training[start:end].repeat(block.n_entries)]
+        ends = np.cumsum([block.counts.shape[0] for block in blocks])
+        for block, is_learnt in zip(blocks, np.split(is_training, ends[:-1]), strict=True):
+            learnt = block.counts[is_learnt].indices
             n_rows[terms.searchsorted(block.terms)] += np.bincount(learnt, None, len(block.terms))
             word_of[terms.searchsorted(block.spellings)] = terms.searchsorted(block.words)
 
-        kinds, is_known, n_training = terms & _KIND, self._find(terms) >= 0, int(is_training.sum())
+        kinds, is_known = terms & _KIND, find_sorted(self.terms, terms) >= 0
+        n_training = int(is_training.sum())
         min_rows = np.where((kinds >= PAIRS) & (n_training >= _FEW_ROWS), MIN_ROWS, 1)
         # Earlier rows may have spelt a known word in another way.
         may_differ = is_known[word_of] & (terms & _REST != terms[word_of])
@@ -264,34 +271,19 @@ class TextReader:
             n_rows=n_seen,
         )
 
-    def _find(self, terms: np.ndarray) -> np.ndarray:
-        """The place of each term among the known ones, or -1."""
-        if not len(self.terms):
-            return np.full(len(terms), -1)
-        places = self.terms.searchsorted(terms)
-        return np.where(self.terms.take(places, mode="clip") == terms, places, -1)
-
     def _weigh(self, blocks: Iterable[_Counts]) -> sparse.csr_array:
-        all_values, all_places, all_sizes = [], [], []
-        first_ngram = self.terms.searchsorted(CHARACTERS)
-        for block in blocks:
-            n_rows = len(block.n_entries)
-            places = self._find(block.terms).astype(np.int32)[block.places]
-            is_known = places >= 0
-            places, rows = places[is_known], np.arange(n_rows).repeat(block.n_entries)[is_known]
-            values = (1 + np.log(block.counts[is_known])) * self.idf[places]
-            halves = 2 * rows + (places >= first_ngram)
+        weighed, first_ngram = [], self.terms.searchsorted(CHARACTERS)
+        for counts, terms, *_ in blocks:
+            places = find_sorted(self.terms, terms).astype(np.int32)
+            known = counts[:, np.flatnonzero(places >= 0)]
+            places, n_rows = places[places >= 0][known.indices], known.shape[0]
+            values = (1 + np.log(known.data)) * self.idf[places]
+            halves = 2 * np.arange(n_rows).repeat(np.diff(known.indptr)) + (places >= first_ngram)
             squares = np.bincount(halves, values**2, 2 * n_rows)
             n_halves = np.sign(squares[::2]) + np.sign(squares[1::2])
             values /= np.sqrt(squares * n_halves.repeat(2)).astype(np.float32)[halves]
-            all_values.append(values)
-            all_places.append(places)
-            all_sizes.append(np.bincount(rows, minlength=n_rows))
-        starts = np.concatenate([[0], *all_sizes]).cumsum()
-        starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
-        values = np.concatenate(all_values)
-        del all_values
-        return self._matrix(values, np.concatenate(all_places), starts)
+            weighed.append(self._matrix(values, places, known.indptr.astype(np.int32)))
+        return weighed[0] if len(weighed) == 1 else sparse.vstack(weighed, format="csr")
 
     def _matrix(
         self, values: np.ndarray, places: np.ndarray, starts: np.ndarray

@@ -12,11 +12,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, text
-from skautkc._columns.encoder import constant_columns
 from skautkc._columns.kinds import ColumnChoices, Reader
 from skautkc._columns.readers import CategoryReader, DateReader, Ignored, NumberReader
-from skautkc._columns.rows import DATE_TYPE, UnreadableCellError, as_strings, is_gap
-from skautkc._columns.sentences import SentenceModel
+from skautkc._columns.rows import DATE_TYPE, Column, as_strings, is_gap
+from skautkc._validation import is_auto
 
 _Packed = tuple[np.ndarray, np.ndarray]
 
@@ -73,39 +72,32 @@ _WORD = re.compile(rf"(?:[^\W_{_SCRIPTS}]+|[{_MARKS}]+)+|[^\s\x00-\x7f]")
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|unnamed: 0|)|.*[a-z]I[Dd]")
 
 
+def encoder_of_format_2(X: RawRows, params: dict[str, Any], rows: np.ndarray) -> Encoder:
+    """The encoder that a network with these parameters fitted. Its tables agree bit for bit."""
+    named = params["categorical_features"], params["text_features"]
+    if params["module"] is not None and all(map(is_auto, named)) and X.holds_only_numbers:
+        return Encoder(X.n_columns, X.names, X.is_sparse)
+    choices = ColumnChoices.resolve(ColumnOptions(*named, params["text_encoder"]), X)
+    return Encoder.of_readers(X, rows, choices, lambda column: _fit_reader(column, rows, choices))
+
+
 def fit_encoder_of_format_2(
-    X: RawRows, options: ColumnOptions, rows: np.ndarray | None, *, device: str | None = None
+    X: RawRows, options: ColumnOptions, rows: np.ndarray
 ) -> tuple[Encoder, Table]:
-    """The encoder that format 2 fitted, and its table, bit for bit."""
-    choices = ColumnChoices.resolve(options, X)
-    if X.is_numeric_matrix and not (choices.categories or choices.texts or X.is_list_of_texts):
-        return Encoder.fit_transform(X, options, rows)
-    readers, constants = {}, []
-    for at in range(X.n_columns):
-        try:
-            reader = _fit_reader(X, at, slice(None) if rows is None else rows, choices)
-            if reader != NumberReader():
-                readers[at] = reader
-            elif constant_columns(NumberReader().read(X, at), rows)[0]:
-                constants.append(at)
-        except UnreadableCellError as error:
-            raise error.in_column(X.name(at)) from None
-    has_text = any(reader.kind == "text" for reader in readers.values())
-    model = SentenceModel.named(choices.text_encoder) if choices.text_encoder and has_text else None
-    encoder = Encoder(X.n_columns, X.names, X.is_sparse, readers, tuple(constants), model)
-    return encoder, encoder.transform(X, device=device)
+    encoder = encoder_of_format_2(X, vars(options) | {"module": None}, rows)
+    return encoder, encoder.transform(X)
 
 
-def _fit_reader(X: RawRows, at: int, rows: np.ndarray | slice, choices: ColumnChoices) -> Reader:
-    column = X.column(at, as_written=False)
-    cells = column[rows]
-    kind = _detect_kind(cells, X.name(at), "category" in choices.detects)
-    if kind == "identifier" and (X.n_columns == 1 or not choices.detects):
+def _fit_reader(column: Column, rows: np.ndarray, choices: ColumnChoices) -> Reader:
+    every = column.cells(as_written=False)
+    cells = every[rows]
+    kind = _detect_kind(cells, column.name, "category" in choices.detects)
+    if kind == "identifier" and (column.X.n_columns == 1 or not choices.detects):
         kind = "text" if cells.dtype == object else "number"
-    is_declared = "category" in choices.detects and X.dtype(at) in (nw.Categorical, nw.Enum)
-    if at in choices.categories:
+    is_declared = "category" in choices.detects and column.dtype in (nw.Categorical, nw.Enum)
+    if column.position in choices.categories:
         kind = "category"
-    elif at in choices.texts or (X.is_list_of_texts and "text" in choices.detects):
+    elif column.position in choices.texts:
         kind = "text"
     elif is_declared and kind in ("number", "date"):
         kind = "category"
@@ -118,12 +110,12 @@ def _fit_reader(X: RawRows, at: int, rows: np.ndarray | slice, choices: ColumnCh
         return _categories(sorted(v for v, n in Counter(as_strings(cells)).items() if n > 1))
     if kind not in ("number", "date"):
         return Ignored(cells.dtype.kind in "fiu" or bool(is_gap(cells).all()))
-    strings = list(set(column.tolist())) if column.dtype == object else []
+    strings = list(set(every.tolist())) if every.dtype == object else []
     words = _hashes(_stray_words(strings, _parse_number if kind == "number" else _parse_date))
     if kind == "number":
         return NumberReader(words)
     reader = DateReader(gap_words=words)
-    return reader.with_varying_parts(reader.dates(X, at)[rows])
+    return reader.with_varying_parts(reader.dates(column)[rows])
 
 
 def _detect_kind(cells: np.ndarray, name: str | int, may_be_code: bool) -> str:

@@ -16,7 +16,7 @@ def test_old_columns_keep_their_meaning_beside_the_new(tickets):
     encoder = fit(tickets)[0]
     new = tickets[:6].assign(queue="fraud", desk="fraud", body="zebra quokka", note="yak")
     wider, places = encoder.extended(check_rows(new))
-    assert (len(places), sparse_part(wider, new).shape[1]) == (encoder.n_sparse, wider.n_sparse)
+    assert len(places) == sparse_part(encoder, new).shape[1] < sparse_part(wider, new).shape[1]
     np.testing.assert_array_equal(
         sparse_part(wider, tickets)[:, places], sparse_part(encoder, tickets)
     )
@@ -62,5 +62,8 @@ def test_a_constant_column_is_read_once_it_varies(tickets):
     assert encoder.extended(check_rows(tickets.assign(shop="east")))[0].kinds["shop"] == "category"
     later = tickets.assign(shop=["north", "south"] * 30)
     wider, places = encoder.extended(check_rows(later))
-    assert (wider.kinds["shop"], wider.n_sparse) == ("category", encoder.n_sparse + 2)
+    assert (wider.kinds["shop"], sparse_part(wider, later).shape[1]) == (
+        "category",
+        len(places) + 2,
+    )
     np.testing.assert_array_equal(sparse_part(wider, later)[:, places], sparse_part(encoder, later))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from skautkc._columns import ColumnOptions, check_rows
-from skautkc._migrations.columns import fit_encoder_of_format_2, upgrade_encoder
+from skautkc._migrations.columns import encoder_of_format_2, upgrade_encoder
 from tests.columns.encoding import encode
 
 X = pd.DataFrame(
@@ -19,10 +19,13 @@ X = pd.DataFrame(
 )
 
 
+def fit(X, first_row=0, **options):
+    params = vars(ColumnOptions(**options)) | {"module": None}
+    return encoder_of_format_2(check_rows(X), params, np.arange(first_row, len(X)))
+
+
 def test_the_old_rules_give_the_table_that_named_old_checkpoints():
-    table = fit_encoder_of_format_2(
-        check_rows(X), ColumnOptions(text_features=["body"]), np.arange(1, 24)
-    )[1]
+    table = encode(fit(X, first_row=1, text_features=["body"]), X)
     terms = table.sparse
     # The last bit of a logarithm may vary by machine.
     parts = [np.nan_to_num(table.numbers), table.categories, terms.indices, terms.indptr]
@@ -31,7 +34,7 @@ def test_the_old_rules_give_the_table_that_named_old_checkpoints():
 
 
 def test_an_old_encoder_keeps_its_own_reading_and_still_learns_new_words():
-    encoder = fit_encoder_of_format_2(check_rows(X), ColumnOptions(text_features=["body"]), None)[0]
+    encoder = fit(X, text_features=["body"])
     later = X[:2].assign(body=["điện", "dien"], town=["Oslo", "oslo"])
     assert (encoder.known_shares(later) == 0).tolist() == [False, True]
     assert encode(encoder, later).categories[:, 0].tolist() == [3, 0]
@@ -42,5 +45,5 @@ def test_an_old_encoder_keeps_its_own_reading_and_still_learns_new_words():
 
 def test_an_old_encoder_reads_any_separator_before_the_time():
     moments = pd.DataFrame({"at": ["2024-01-01_10:00", "2024-01-01_12:00"]})
-    table = fit_encoder_of_format_2(check_rows(moments), ColumnOptions(), None)[1]
+    table = encode(fit(moments), moments)
     assert table.numbers[:, -1].tolist() == [10, 12]

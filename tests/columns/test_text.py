@@ -108,7 +108,7 @@ def test_more_texts_are_learnt_from_and_read_as_the_first_text_column(tickets):
     titles = ["zebra keeper", "card"]
     encoder, table = fit(tickets, texts=titles)
     as_rows = encode(encoder, pd.DataFrame(dict.fromkeys(tickets) | {"body": titles}))
-    assert_same(encoder.transform_texts(titles), as_rows)
+    assert_same(encoder.transform(tickets, texts=titles), table)
     assert_same(table, Table.concatenate([encode(encoder, tickets), as_rows]))
     assert np.diff(as_rows.sparse.indptr).all()
     assert len(fit(tickets[["price", "queue"]], texts=titles)[1]) == 60
