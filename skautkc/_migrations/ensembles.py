@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from skautkc._migrations.columns import upgrade_encoder
+
 
 def upgrade_ensemble(state: dict[str, Any]) -> dict[str, Any]:
     attributes = dict(state["attributes"])
     if "_models" not in attributes or "informed" in attributes["_blend"]:
         return state
     n_classes = len(attributes["classes_"])
+    attributes["_encoder"] = upgrade_encoder(attributes["_encoder"])
     attributes["_models"] = {
         name: (is_users, _upgrade_member(dict(member), is_users, n_classes))
         for name, (is_users, member) in attributes["_models"].items()

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
-from sklearn.utils import gen_batches
+
+from skautkc._blocks import row_slices
+from skautkc._calibration import fit_sharpness, log_softmax, sharpened
 
 # A few parameters need no more scores than this.
 _MAX_ROWS = 20_000
@@ -19,7 +21,6 @@ _LINK_BOUNDS = [(0.0, None), (0.01, None)]
 _LINK_PENALTY = 0.3
 _HEAD_START_ROWS, _HEAD_START_SHARE = 50, 0.06
 _NEGLIGIBLE_WEIGHT = 0.005
-_SHARPNESS_PENALTY = 2.0
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,14 @@ class Blend:
         credits = np.array([1 + head_start * (name == ranker) for name in scores])
         shares = _fit_shares(chances.astype(float), counted, credits)
         blend = replace(blend, weights=dict(zip(scores, shares.tolist(), strict=True)))
-        sharpness = _fit_sharpness(blend._log_mean(scores, sizes), weights, sizes)
-        return replace(blend, sharpness=sharpness)
+        log_proba = blend._log_mean(scores, sizes)
+        is_right = log_proba[:, 0] > log_proba[:, 1:].max(axis=1)
+        return replace(blend, sharpness=fit_sharpness(log_proba, sizes, is_right, weights))
 
     def log_proba(self, scores: dict[str, np.ndarray]) -> np.ndarray:
         """`scores` may lack the members of weight 0."""
         sizes = np.ones(next(iter(scores.values())).shape[1], np.float32)
-        return _sharpened(self._log_mean(scores, sizes), self.sharpness, sizes)
+        return sharpened(self._log_mean(scores, sizes), self.sharpness, sizes)
 
     def _log_mean(self, scores: dict[str, np.ndarray], sizes: np.ndarray) -> np.ndarray:
         linked = self._linked({n: scores[n] for n, w in self.weights.items() if w}, sizes)
@@ -82,7 +84,7 @@ class Blend:
         linked = {}
         for name, own in scores.items():
             (logs, plain), link = _terms(own, sizes), self.links[name].tolist()
-            linked[name] = np.exp(_log_softmax(link[0] * logs + link[1] * plain, sizes))
+            linked[name] = np.exp(log_softmax(link[0] * logs + link[1] * plain, sizes))
         informed = [linked[name] for name in self.informed if name in linked]
         for name in linked.keys() - self.informed if informed else ():
             unknown = np.where(np.isnan(scores[name]), sum(informed) / len(informed), 0)
@@ -101,7 +103,7 @@ def _condensed(
     edges = np.arange(min(n_classes, _EXACT_RANKS) + 1)
     edges = np.union1d(edges, np.geomspace(edges[-1], n_classes, _EXACT_RANKS).round().astype(int))
     ranks, columns = (edges[:-1] + edges[1:]) // 2, []
-    for block in gen_batches(len(sample), max(1, 2**21 // n_classes)):
+    for block in row_slices(len(sample), n_classes, 2**21):
         total = np.sum([np.fmax(own[sample[block]], 0) for own in scores.values()], axis=0)
         total[np.arange(len(total)), codes[sample[block]]] = np.inf
         columns.append(np.argsort(-total, axis=1)[:, ranks])
@@ -114,11 +116,6 @@ def _terms(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.stack([np.log(np.fmax(scores, 0) + 0.01 / sizes.sum()), 4 * np.nan_to_num(scores)])
 
 
-def _log_softmax(logits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    logits = logits - logits.max(axis=1, keepdims=True)
-    return logits - np.log((np.exp(logits) * sizes).sum(axis=1, keepdims=True))
-
-
 def _fit_link(scores: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The factors of the terms that give the least log-loss."""
     if not len(scores):
@@ -126,7 +123,7 @@ def _fit_link(scores: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.
     terms = _terms(scores, sizes)
 
     def loss_and_gradient(link: np.ndarray) -> tuple[float, np.ndarray]:
-        log_proba = _log_softmax(np.tensordot(link.astype(np.float32), terms, 1), sizes)
+        log_proba = log_softmax(np.tensordot(link.astype(np.float32), terms, 1), sizes)
         slopes = np.einsum("tij,ij->ti", terms, np.exp(log_proba) * sizes) - terms[:, :, 0]
         drift = link - _PLAIN_LINK
         loss = _LINK_PENALTY * drift @ drift - weights @ log_proba[:, 0]
@@ -145,23 +142,3 @@ def _fit_shares(chances: np.ndarray, weights: np.ndarray, credits: np.ndarray) -
         shares /= shares.sum()
     shares[shares < _NEGLIGIBLE_WEIGHT * shares.max()] = 0
     return shares / shares.sum()
-
-
-def _sharpened(log_proba: np.ndarray, sharpness: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each row to a power, which keeps its order. Sure rows can get another than unsure ones."""
-    base, slope = sharpness.tolist()
-    confidence = np.exp(log_proba.max(axis=1, keepdims=True))
-    return _log_softmax(np.exp(base + slope * (confidence - 0.5)) * log_proba, sizes)
-
-
-def _fit_sharpness(log_proba: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """By the log-loss of one question: whether the top label is right."""
-    is_right = log_proba[:, 0] > log_proba[:, 1:].max(axis=1)
-
-    def loss(sharpness: np.ndarray) -> float:
-        confidence = np.exp(_sharpened(log_proba, sharpness, sizes).max(axis=1), dtype=np.float64)
-        chances = np.where(is_right, confidence, 1 - confidence).clip(min=1e-6)
-        return _SHARPNESS_PENALTY * sharpness @ sharpness - weights @ np.log(chances)
-
-    options = {"initial_simplex": 0.3 * np.eye(3, 2, -1), "xatol": 0.01, "fatol": 0.1}
-    return optimize.minimize(loss, np.zeros(2), method="Nelder-Mead", options=options).x

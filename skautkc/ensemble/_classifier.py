@@ -1,7 +1,8 @@
 """The estimator that fits the members and blends them."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -11,13 +12,21 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, gen_batches
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skautkc._blocks import row_slices
 from skautkc._codebook import Codebook, check_codebook
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
-from skautkc._held_out import find_units, number_rows, sketch_rows
-from skautkc._migrations.columns import upgrade_encoder
+from skautkc._columns.scaling import Scaling
+from skautkc._held_out import (
+    check_groups,
+    find_units,
+    make_folds,
+    number_rows,
+    sketch_rows,
+    with_groups,
+)
 from skautkc._migrations.ensembles import upgrade_ensemble
 from skautkc._state import VersionedState
 from skautkc._validation import (
@@ -31,20 +40,20 @@ from skautkc._validation import (
     training_weights,
 )
 from skautkc.ensemble._blend import Blend
-from skautkc.ensemble._fitting import (
-    MAX_SCORES,
-    fit_members,
-    member_scores,
-    merge_copies,
-    plan_folds,
-    working,
-)
 from skautkc.ensemble._forest import Forest
 from skautkc.ensemble._kernel import Kernel
 from skautkc.ensemble._linear import Linear
 from skautkc.ensemble._matcher import Matcher
-from skautkc.ensemble._members import Member, Network, UsersMember, UsersModel
-from skautkc.ensemble._task import Device, FeatureScaler, Task
+from skautkc.ensemble._members import (
+    Member,
+    Network,
+    UsersMember,
+    UsersModel,
+    fit_members,
+    naming,
+    working,
+)
+from skautkc.ensemble._task import Device, FeatureScaler, Folds, Task, merge_copies
 from skautkc.metrics import autkc_score
 
 Columns = str | Sequence[str | int] | None
@@ -239,8 +248,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         if units is not None:  # Rows that differ in a column that the model reads are a group.
             firsts, places = merge_copies(is_used, units, codes, number_rows(table, len(y)))
         is_grouped = groups is not None or len(firsts) > 1.005 * n_merged
-        if groups is not None:
-            units = find_units(rows, codes, groups)
+        units = with_groups(units, check_groups(groups, len(y)))
+        task_units = None if units is None else units[firsts]
         training = table if len(firsts) == len(table) else table.take(firsts)
         is_text = bool(self._encoder.text_columns)
         self._scaler = FeatureScaler.fit(training, is_text=is_text)
@@ -251,27 +260,27 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             weights / weights.mean(),
             np.bincount(places[is_used]),
             self.classes_,
-            groups=units[firsts] if is_grouped and units is not None else None,
+            groups=task_units if is_grouped else None,
             is_text=is_text,
             codebook=self.codebook,
             descriptions=descriptions,
             device=self.device,
             verbose=self.verbose,
         )
-        folds = plan_folds(self.cv, X, y, groups, units, places, task, seed)
+        if is_auto(self.cv) or isinstance(self.cv, Integral):
+            folds = Folds.dealt(self.cv, task, task_units, seed)
+        else:
+            splits = make_folds(self.cv, X, y, seed=seed, units=units, groups=groups)
+            folds = Folds.given(splits, task, places, seed)
         members, self.member_notes_ = _choose_members(candidates, task, is_auto(self.members))
         scored = folds.scored_rows
-        if len(scored) < len(task) and (
-            is_auto(self.cv) or len(task) * task.n_classes > MAX_SCORES
-        ):
+        if len(scored) < len(task) and (is_auto(self.cv) or len(task) > task.max_rows):
             self.member_notes_[_BLEND] = f"approximated: it learns from {len(scored):,} of the rows"
 
         # Threads that run members side by side then all restore the same settings.
         with working(members.values()):
             self._models, scores = fit_members(members, task, folds, seed=seed, n_jobs=self.n_jobs)
-            informed = tuple(
-                n for n, one in members.items() if one.reads_codebook and self.codebook
-            )
+            informed = tuple(n for n in members if members[n].reads_codebook and self.codebook)
             truth, weights = task.codes[scored], task.weights[scored]
             ranker = "network" if isinstance(members.get("network"), Network) else None
             self._blend = Blend.fit(scores, truth, weights, seed, informed, ranker)
@@ -280,7 +289,9 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
                 blended[block] = self._blend.log_proba({n: s[block] for n, s in scores.items()})
             self.cv_scores_ = _autkc_of_each(scores | {_BLEND: blended}, truth, weights, k)
             del scores
-            self._keep_held_out(np.exp(blended, out=blended), scored, places, table)
+            self.cv_rows_, self.cv_proba_ = firsts[scored], np.exp(blended, out=blended)
+            if len(y) <= task.max_rows:
+                self._give_every_row_proba(scored, places, table)
         # `AutoAcceptClassifier` tells by these whether `cv_proba_` is of the rows that it gets.
         self._cv_columns, self._cv_keeps_groups = codes, groups is not None
         self._seen_rows, self._revision = sketch_rows(rows), getattr(self, "_revision", 0) + 1
@@ -315,7 +326,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             training,
             y=codes,
             texts=[] if book is None else book._description_rows(book.labels)[0],
-            device=self._text_device(),
+            device=self.device,
         )
         self.n_features_in_ = self._encoder.n_features_in
         self.__dict__.pop("feature_names_in_", None)
@@ -325,15 +336,10 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             return table, None
         return table.take(slice(len(rows))), table.take(slice(len(rows), None))
 
-    def _keep_held_out(
-        self, proba: np.ndarray, scored: np.ndarray, places: np.ndarray, table: Table
-    ) -> None:
+    def _give_every_row_proba(self, scored: np.ndarray, places: np.ndarray, table: Table) -> None:
         """A row's copies share its probabilities. A row of weight 0 is new to the final model."""
-        if len(places) * len(self.classes_) > MAX_SCORES:
-            firsts = np.unique(np.append(places, -1), return_index=True)[1][1:]
-            self.cv_rows_, self.cv_proba_ = firsts[scored], proba
-            return
-        self.cv_rows_, is_scored = np.arange(len(places)), np.isin(places, scored)
+        proba, is_scored = self.cv_proba_, np.isin(places, scored)
+        self.cv_rows_ = np.arange(len(places))
         self.cv_proba_ = np.full((len(places), len(self.classes_)), np.nan, np.float32)
         self.cv_proba_[is_scored] = proba[np.searchsorted(scored, places[is_scored])]
         unused = np.flatnonzero(places < 0)
@@ -346,7 +352,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         table = now._encoded(X)
         log_proba = np.empty((len(table), len(now.classes_)), np.float32)
         for block in now._blocks(len(table)):
-            log_proba[block] = now._blended(_rows_of(table, block))
+            log_proba[block] = now._blended(table.take(block))
         return log_proba
 
     def predict_proba(self, X: object) -> np.ndarray:
@@ -374,7 +380,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         """The label with the highest score. For the best k, see `predict_top_k`."""
         now = self._snapshot()
         table = now._encoded(X)
-        best = [now._blended(_rows_of(table, at)).argmax(axis=1) for at in now._blocks(len(table))]
+        best = [now._blended(table.take(at)).argmax(axis=1) for at in now._blocks(len(table))]
         return now.classes_[np.concatenate(best)]
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -419,24 +425,18 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     def _encoded(self, X: object) -> Table:
         check_is_fitted(self)
-        rows = check_rows(X, type(self).__name__)
-        return self._encoder.transform(rows, device=self._text_device())
+        return self._encoder.transform(check_rows(X, type(self).__name__), device=self.device)
 
-    def _text_device(self) -> str | None:
-        return None if is_auto(self.device) else str(self.device)
-
-    def _blocks(self, n_rows: int) -> Iterable[slice]:
-        return gen_batches(n_rows, max(1, _BLOCK_CELLS // len(self.classes_))) if n_rows else ()
+    def _blocks(self, n_rows: int) -> Iterator[slice]:
+        return row_slices(n_rows, len(self.classes_), _BLOCK_CELLS)
 
     def _blended(self, table: Table) -> np.ndarray:
-        features, n_classes = self._scaler.apply(table), len(self.classes_)
-        return self._blend.log_proba(
-            {
-                name: member_scores(name, self._models[name], features, n_classes, self.device)
-                for name, weight in self._blend.weights.items()
-                if weight
-            }
-        )
+        features, n_classes, scores = self._scaler.apply(table), len(self.classes_), {}
+        for name, model in self._models.items():
+            if self._blend.weights[name]:
+                with naming(name):
+                    scores[name] = model.all_scores(features, self.device, n_classes)
+        return self._blend.log_proba(scores)
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
         return upgrade_ensemble(state)
@@ -444,8 +444,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_models" in attributes:
             attributes["_encoder"] = self._encoder.to_state()
-            attributes["_scaler"] = self._scaler.to_state()
-            attributes["_blend"] = dict(vars(self._blend))
+            attributes["_scaler"] = asdict(self._scaler)
+            attributes["_blend"] = asdict(self._blend)
             # A user's member may have a built-in one's name, so each is marked.
             attributes["_models"] = {
                 name: (isinstance(model, UsersModel), model.to_state())
@@ -455,8 +455,9 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_models" in attributes:
-            attributes["_encoder"] = Encoder.from_state(upgrade_encoder(attributes["_encoder"]))
-            attributes["_scaler"] = FeatureScaler.from_state(attributes["_scaler"])
+            attributes["_encoder"] = Encoder.from_state(attributes["_encoder"])
+            scaling = Scaling(**attributes["_scaler"]["scaling"])
+            attributes["_scaler"] = FeatureScaler(**attributes["_scaler"] | {"scaling": scaling})
             attributes["_blend"] = Blend(**attributes["_blend"])
             attributes["_models"] = {
                 name: (UsersModel if is_users else BUILT_IN[name].model_type).from_state(state)
@@ -530,11 +531,6 @@ def _users_classifiers(members: object) -> dict[str, BaseEstimator]:
     entries = members if isinstance(members, list | tuple) else []
     pairs = [entry for entry in entries if isinstance(entry, list | tuple) and len(entry) == 2]
     return {str(name): value for name, value in pairs if isinstance(value, BaseEstimator)}
-
-
-def _rows_of(table: Table, block: slice) -> Table:
-    """Slicing a sparse matrix is slow beside predicting one row."""
-    return table if block == slice(0, len(table)) else table.take(block)
 
 
 def _autkc_of_each(

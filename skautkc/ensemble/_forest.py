@@ -6,12 +6,13 @@ leaves the expected Gini gain of a split as it was, up to a factor. The leaves a
 with the real classes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from skautkc._columns.rows import row_blocks
+from skautkc._blocks import row_slices
 from skautkc.ensemble._members import Member, Model, Start
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
@@ -19,6 +20,9 @@ _TREES_PER_BATCH = 4
 _CLASS_GROUPS = 64
 _MAX_ROWS_PER_TREE = 50_000
 _MAX_SPARSE_COLUMNS = 1000
+
+# One tree's `feature`, `threshold`, `right` and `leaves`, as in `Trees`.
+_Tree = tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,7 +47,7 @@ class Trees(Model):
         n_ranks = len(self.category_ranks) * len(features.table.category_counts)
         width = features.dense.shape[1] + n_ranks + len(self.sparse_columns)
         scores = np.empty((len(features), self.leaves.shape[1]), np.float32)
-        for rows in row_blocks(len(features), max(n_trees, width // 16)):
+        for rows in row_slices(len(features), max(n_trees, width // 16)):
             block = features.take(rows)
             columns = [block.dense, *_ranked_categories(block, self.category_ranks)]
             if len(self.sparse_columns):
@@ -125,22 +129,20 @@ class Forest(Member):
             for _ in range(self.n_trees // _TREES_PER_BATCH)
         ]
         ranks = np.array(orders, dtype=np.float32)
-        n_dense = features.dense.shape[1]
-        # Where each column of a batch's matrix is among the features of `Trees`.
-        places = np.arange(n_dense + len(counts) + features.sparse.shape[1] + 1)
-        places[n_dense + len(counts) :] += (len(ranks) - 1) * len(counts)
-        held_out = np.zeros((len(rows), task.n_classes), np.float32)
-        trees = []
+        n_dense, n_categories = features.dense.shape[1], len(counts)
+        first_sparse = n_dense + len(ranks) * n_categories
+        held_out, trees = np.zeros((len(rows), task.n_classes), np.float32), []
         for batch in range(len(ranks)):
             X = np.hstack([features.dense, _ranked_categories(features, ranks[[batch]])[0]])
             if features.sparse.shape[1]:
                 X = narrow(sparse.hstack([sparse.csr_array(X), features.sparse], format="csr"))
-            places[n_dense : n_dense + len(counts)] = (
-                n_dense + batch * len(counts) + np.arange(len(counts))
-            )
+            # Where each column of X is among the features of `Trees`.
+            of_categories = n_dense + batch * n_categories + np.arange(n_categories)
+            of_sparse = first_sparse + np.arange(features.sparse.shape[1] + 1)
+            places = np.concatenate([np.arange(n_dense), of_categories, of_sparse])
             trees += self._grow(X, task, places, rows, held_out, rng)
         held_out /= np.maximum(held_out.sum(axis=1, keepdims=True), 1)
-        return _join(trees, ranks, n_dense + len(ranks) * len(counts)), held_out
+        return _join(trees, ranks, first_sparse), held_out
 
     def _grow(
         self,
@@ -150,7 +152,7 @@ class Forest(Member):
         rows: np.ndarray,
         held_out: np.ndarray,
         rng: np.random.Generator,
-    ) -> list["_Tree"]:
+    ) -> Iterator[_Tree]:
         """A batch of trees. Their votes on those `rows` that they left out go to `held_out`."""
         # Importing these takes longer than loading a model and predicting with it.
         from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
@@ -168,7 +170,6 @@ class Forest(Member):
         )
         groups = rng.permutation(task.n_classes) % _CLASS_GROUPS
         forest.fit(X, groups[task.codes])
-        trees = []
         for grown, bag in zip(forest.estimators_, forest.estimators_samples_, strict=True):
             tree, is_leaf = grown.tree_, grown.tree_.children_left < 0
             leaf_numbers = np.cumsum(is_leaf) - 1
@@ -182,33 +183,21 @@ class Forest(Member):
             held_out[left_out[votes.row], votes.col] += votes.data
             # Rounding down keeps every float32 value on the side where scikit-learn puts it.
             threshold = tree.threshold.astype(np.float32)
-            threshold = np.where(
-                threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold
-            )
+            np.nextafter(threshold, -np.inf, out=threshold, where=threshold > tree.threshold)
             feature = np.where(is_leaf, -1, places[tree.feature.clip(min=0)]).astype(np.int32)
             right = np.where(is_leaf, leaf_numbers, tree.children_right).astype(np.int32)
-            trees.append(_Tree(feature, threshold, right, narrow(leaves)))
-        return trees
-
-
-@dataclass(frozen=True)
-class _Tree:
-    feature: np.ndarray
-    threshold: np.ndarray
-    right: np.ndarray
-    leaves: sparse.csr_array
+            yield feature, threshold, right, narrow(leaves)
 
 
 def _join(trees: list[_Tree], category_ranks: np.ndarray, first_sparse: int) -> Trees:
-    sizes = [len(tree.feature) for tree in trees]
+    *nodes, leaves = zip(*trees, strict=True)
+    sizes = [len(own) for own in nodes[0]]
     roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-    first_leaves = np.cumsum([0, *(tree.leaves.shape[0] for tree in trees[:-1])], dtype=np.int32)
-    feature = np.concatenate([tree.feature for tree in trees])
-    right = np.concatenate([tree.right for tree in trees])
+    first_leaves = np.cumsum([0, *(own.shape[0] for own in leaves[:-1])], dtype=np.int32)
+    feature, threshold, right = map(np.concatenate, nodes)
     right += np.where(feature < 0, first_leaves.repeat(sizes), roots.repeat(sizes))
     is_sparse = feature >= first_sparse
     sparse_columns, renumbered = np.unique(feature[is_sparse] - first_sparse, return_inverse=True)
     feature[is_sparse] = first_sparse + renumbered
-    threshold = np.concatenate([tree.threshold for tree in trees])
-    leaves = sparse.vstack([tree.leaves for tree in trees], format="csr")
-    return Trees(roots, feature, threshold, right, leaves, category_ranks, sparse_columns)
+    all_leaves = sparse.vstack(leaves, format="csr")
+    return Trees(roots, feature, threshold, right, all_leaves, category_ranks, sparse_columns)

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
+from skautkc._blocks import row_slices
 from skautkc.ensemble._members import Member, Model, Start
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
@@ -21,15 +22,12 @@ from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 _DENSE_LIMITS = (5_000, 3_000)
 _SPARSE_LIMITS = (16_000, 6_000)
 _TUNING_ROWS = 2_000
-_BLOCK_CELLS = 2**22
 # The kernel is exp(-gamma * distance**power), where the mean squared distance is 1.
 _SHAPES = [(2, 0.6), (2, 1.5), (2, 4.0), (2, 10.0), (1, 0.7)]
 _PENALTIES = [0.02, 0.15, 1.0]
 # A constant in the kernel is an intercept, which lets a far-off row fall back on the class shares.
 _INTERCEPT = 0.1
 _TABLE_WEIGHT_BESIDE_TEXT = 0.4
-
-_Points = tuple[np.ndarray, sparse.csr_array]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,11 +52,8 @@ class KernelModel(Model):
 
     def distance_blocks(self, features: Features) -> Iterator[tuple[slice, np.ndarray]]:
         """The squared distances from a few rows at a time to all the landmarks."""
-        dense, rest = _points(features, self.dense_scales, self.sparse_scales)
-        lengths = _squared_lengths((dense, rest))
-        step = max(1, _BLOCK_CELLS // len(self.squared_lengths))
-        for start in range(0, len(features), step):
-            rows = slice(start, start + step)
+        dense, rest, lengths = _points(features, self.dense_scales, self.sparse_scales)
+        for rows in row_slices(len(features), len(self.squared_lengths), 2**22):
             block = dense[rows] @ self.dense_landmarks
             if rest.shape[1]:
                 block += safe_sparse_dot(rest[rows], self.sparse_landmarks, dense_output=True)
@@ -79,16 +74,15 @@ def _kernel(squared_distances: np.ndarray, power: int, gamma: float) -> np.ndarr
     return np.exp(np.maximum(exponents, -30, out=exponents), out=exponents) + _INTERCEPT
 
 
-def _points(features: Features, dense_scales: np.ndarray, sparse_scales: np.ndarray) -> _Points:
+def _points(
+    features: Features, dense_scales: np.ndarray, sparse_scales: np.ndarray
+) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
+    """The rows' dense and sparse coordinates, and their squared lengths."""
     dense = np.hstack([features.dense, features.table.embeddings]) * dense_scales
     rest = sparse.hstack([features.one_hot, features.sparse], format="csr", dtype=np.float32)
     rest.data *= sparse_scales[rest.indices]
     rest.eliminate_zeros()
-    return dense, rest
-
-
-def _squared_lengths(points: _Points) -> np.ndarray:
-    return row_norms(points[0], squared=True) + row_norms(points[1], squared=True)
+    return dense, rest, row_norms(dense, squared=True) + row_norms(rest, squared=True)
 
 
 def _variances(matrix: np.ndarray | sparse.csr_array) -> np.ndarray:
@@ -98,7 +92,7 @@ def _variances(matrix: np.ndarray | sparse.csr_array) -> np.ndarray:
 
 def _between_classes(matrix: np.ndarray | sparse.csr_array, task: Task) -> np.ndarray:
     """Each column's variance of the class means."""
-    sizes = np.maximum(np.bincount(task.codes, minlength=task.n_classes), 1)
+    sizes = np.maximum(task.class_sizes, 1)
     sums = task.indicators().T.astype(np.float64) @ matrix
     return (1 / sizes) @ sums**2 / len(task) - (sums.sum(axis=0) / len(task)) ** 2
 
@@ -114,9 +108,8 @@ def _scales(task: Task, by_relevance: bool, reads_sparse: bool) -> tuple[np.ndar
     squares[:n_dense] = 1 / np.maximum(variances[:n_dense], 0.05)
     if by_relevance:
         between = [_between_classes(part, task) for part in (features.dense, features.one_hot)]
-        share = np.bincount(owners, np.concatenate(between)) / (
-            np.bincount(owners, variances) + 1e-9
-        )
+        totals = np.bincount(owners, variances) + 1e-9
+        share = np.bincount(owners, np.concatenate(between)) / totals
         n_present = len(np.unique(task.codes))
         explained = 1 - (1 - share) * len(task) / max(len(task) - n_present, 1)
         # Columns that chance could explain count alike, or a left-out row's label would leak.
@@ -143,8 +136,7 @@ def _inverted(factor: np.ndarray) -> np.ndarray:
 
 
 def _solve(factor: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    solution = linalg.cho_solve((factor, True), targets, check_finite=False)
-    return np.ascontiguousarray(solution)
+    return np.ascontiguousarray(linalg.cho_solve((factor, True), targets, check_finite=False))
 
 
 @dataclass(frozen=True)
@@ -238,16 +230,9 @@ class Kernel(Member):
         """A model with no coefficients yet. By default, every row is a landmark."""
         landmarks = task.features if landmarks is None else landmarks
         scales = _scales(task, self.by_relevance, self.reads_sparse)
-        points = _points(landmarks, *scales)
-        return KernelModel(
-            self.power,
-            self.gamma,
-            *scales,
-            dense_landmarks=np.ascontiguousarray(points[0].T),
-            sparse_landmarks=narrow(points[1].T),
-            squared_lengths=_squared_lengths(points),
-            coefficients=np.empty((len(landmarks), 0), np.float32),
-        )
+        dense, rest, lengths = _points(landmarks, *scales)
+        columns = np.ascontiguousarray(dense.T), narrow(rest.T)
+        return KernelModel(self.power, self.gamma, *scales, *columns, lengths, np.empty((0, 0)))
 
     def _fit_exactly(self, task: Task) -> tuple[KernelModel, np.ndarray]:
         model = self._placed(task)
@@ -258,10 +243,8 @@ class Kernel(Member):
         self, task: Task, seed: int
     ) -> tuple[KernelModel, np.ndarray, np.ndarray]:
         """Ridge regression on the features `whitening @ kernel`, and its matrix's factor."""
-        chosen = np.sort(
-            np.random.default_rng(seed).permutation(len(task))[: self._n_landmarks(task)]
-        )
-        landmarks = task.features.take(chosen)
+        chosen = np.random.default_rng(seed).permutation(len(task))[: self._n_landmarks(task)]
+        landmarks = task.features.take(np.sort(chosen))
         model = self._placed(task, landmarks)
         whitening = _inverted(_cholesky(model.kernel_matrix(landmarks), 5e-3))
         gram = np.zeros((len(chosen), len(chosen)))

@@ -8,7 +8,7 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from skautkc.ensemble._members import Member, Model, Start, spread
+from skautkc.ensemble._members import Member, Model, Start
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
 _N_BINS = 8
@@ -19,8 +19,6 @@ _TUNING_ROWS = 3_000
 # L-BFGS holds some 25 copies of the coefficients, in float64.
 _MAX_COEFFICIENTS = 2_000_000
 _MAX_AUTO_COEFFICIENTS = 500_000
-# It also holds the scores of all its rows for all the classes.
-_MAX_SCORES = 2**25
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,8 +72,8 @@ class Linear(Member):
         limits = []
         if _n_coefficients(task) > _MAX_COEFFICIENTS:
             limits.append(f"the {_MAX_COEFFICIENTS // task.n_classes:,} commonest features")
-        if len(task) * task.n_classes > _MAX_SCORES:
-            limits.append(f"about {_MAX_SCORES // task.n_classes:,} of the rows")
+        if len(task) > task.max_rows:
+            limits.append(f"about {task.max_rows:,} of the rows")
         return f"it reads only {', and '.join(limits)}" if limits else None
 
     def begin(self, task: Task, folds: Folds, seed: int) -> Start:
@@ -86,8 +84,7 @@ class Linear(Member):
             candidate, loss = replace(self, inverse_penalty=inverse_penalty), 0.0
             for train, test in splits:
                 model = candidate.fit_known(train, seed)
-                scores = model.scores(test.features, task.device)
-                scores = np.nan_to_num(spread(scores, model.known_classes, task.n_classes))
+                scores = np.nan_to_num(model.all_scores(test.features, task.device, task.n_classes))
                 loss -= test.weights @ np.log(scores[np.arange(len(test)), test.codes] + 1e-4)
             if loss >= least:
                 break
@@ -95,10 +92,10 @@ class Linear(Member):
         return best, None, None
 
     def fit(self, task: Task, seed: int) -> LinearModel:
-        if len(task) * task.n_classes > _MAX_SCORES:
+        if len(task) > task.max_rows:  # the solver holds the scores of all its rows
             sample = np.random.default_rng(seed).permutation(len(task))
             one_of_each = np.unique(task.codes, return_index=True)[1]
-            task = task.take(np.union1d(sample[: _MAX_SCORES // task.n_classes], one_of_each))
+            task = task.take(np.union1d(sample[: task.max_rows], one_of_each))
         edges = _edges(task.features)
         X = _design(task.features, edges)
         commonest = np.argsort(-(X != 0).sum(axis=0), kind="stable")

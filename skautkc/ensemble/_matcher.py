@@ -13,8 +13,8 @@ import numpy as np
 from scipy import optimize, sparse, special
 from scipy.sparse import csr_array
 from sklearn.preprocessing import normalize
-from sklearn.utils import gen_batches
 
+from skautkc._blocks import row_slices
 from skautkc.ensemble._members import Member, Model, Start
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 
@@ -32,7 +32,6 @@ _UNSEEN_ALLOWANCE = 1.5
 _LOOK_ROWS = 6_000
 _LOOK_WIDTH = 16
 _LOOK_PENALTY = 10.0
-_BLOCK_CELLS = 2**21
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,7 +62,7 @@ class MatcherModel(Model):
         n_classes = len(self.class_sizes)
         n_others = max(0, n_classes - _N_CANDIDATES)
         allowance = np.float32(_UNSEEN_ALLOWANCE) * (self.class_sizes == 0)
-        for rows in gen_batches(X.shape[0], int(np.clip(_BLOCK_CELLS // n_classes, 1, 256))):
+        for rows in row_slices(X.shape[0], n_classes, min(256 * n_classes, 2**21)):
             block = _unit_rows(X[rows])
             own = (block @ self.weights).toarray()
             log_proba = special.log_softmax(np.ascontiguousarray(own @ self.paths.T), axis=1)
@@ -80,9 +79,8 @@ class MatcherModel(Model):
             ]
             pairs = block[at.repeat(candidates.shape[1])]
             for profile in self.profiles:
-                evidence += list(
-                    _likeness(pairs, profile[candidates.ravel()]).reshape(3, *sizes.shape)
-                )
+                likeness = _likeness(pairs, profile[candidates.ravel()])
+                evidence.extend(likeness.reshape(3, *sizes.shape))
             yield rows, proba, candidates, np.stack(evidence, axis=-1, dtype=np.float32)
 
 
@@ -151,18 +149,14 @@ class Matcher(Member):
         codes = np.append(task.codes, described)
         row_weights = np.append(task.weights, np.ones(len(described))).astype(np.float32)
         centroids = _unit_rows(narrow(lineage[codes].T * row_weights) @ X)
-        scales = np.where(np.arange(len(parents)) < n_classes, *_FIRST_SCALES)
-        weights = _strongest(
-            narrow((centroids * scales.astype(np.float32)[:, None]).T), _CODES_PER_TERM
-        )
+        scales = np.where(np.arange(len(parents)) < n_classes, *_FIRST_SCALES).astype(np.float32)
+        weights = _strongest(narrow((centroids * scales[:, None]).T), _CODES_PER_TERM)
         squares = np.full(weights.nnz, 0.01, np.float32)
         of_classes = len(task) + np.flatnonzero(described < n_classes)
         n_epochs = np.clip(_TERMS_READ // (X.nnz + 1), 3, 6)
         for rate in np.linspace(_FIRST_RATE, _LAST_RATE, n_epochs):
             # No more descriptions than rows, or a long codebook would take quadratic time.
-            order = np.append(
-                np.arange(len(task)), rng.permutation(of_classes)[: max(len(task), 1000)]
-            )
+            sample = rng.permutation(of_classes)[: max(len(task), 1000)]
             kept = X.data * (rng.random(X.nnz, np.float32) > _DROPOUT) / np.float32(1 - _DROPOUT)
             descend(
                 (kept, X.indices.view(np.uint32), X.indptr.view(np.uint32)),
@@ -172,7 +166,7 @@ class Matcher(Member):
                 n_classes,
                 codes,
                 row_weights,
-                rng.permutation(order),
+                rng.permutation(np.append(np.arange(len(task)), sample)),
                 rate,
             )
         profiles = [_unit_rows(_strongest(centroids[:n_classes], _TERMS_PER_CENTROID))]

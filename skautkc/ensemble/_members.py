@@ -1,7 +1,14 @@
-"""What a member of the ensemble provides, and the two that wrap a classifier."""
+"""What a member provides, how the members are fitted, and the two that wrap a classifier."""
 
+import sys
+import time
+import warnings
+import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,13 +17,19 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import ThreadpoolController
 
 from skautkc._columns import Table
+from skautkc._held_out import Split
+from skautkc._optional import require_torch
+from skautkc._progress import progress_bar
 from skautkc._ranking import class_scores, usable_method
 from skautkc._validation import find_columns
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 from skautkc.neural_network import AUTKCClassifier
 
+_thread_pools = cache(ThreadpoolController)
 _MAX_DENSE_COLUMNS = 1000
 
 
@@ -32,6 +45,9 @@ class Model(ABC):
     @abstractmethod
     def scores(self, features: Features, device: Device) -> np.ndarray:
         """Estimates of the known classes' probabilities, which may stray outside [0, 1]."""
+
+    def all_scores(self, features: Features, device: Device, n_classes: int) -> np.ndarray:
+        return _spread(self.scores(features, device), self.known_classes, n_classes)
 
     def to_state(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -87,13 +103,113 @@ class Member(ABC):
 Start = tuple[Member, Model | None, np.ndarray | None]
 
 
-def spread(scores: np.ndarray, known_classes: np.ndarray, n_classes: int) -> np.ndarray:
+def _spread(scores: np.ndarray, known_classes: np.ndarray, n_classes: int) -> np.ndarray:
     """Float32 scores for all the classes, with NaN for those that the member never saw."""
     if len(known_classes) == n_classes:
         return scores.astype(np.float32, copy=False)
     wide = np.full((len(scores), n_classes), np.nan, np.float32)
     wide[:, known_classes] = scores
     return wide
+
+
+def fit_members(
+    members: dict[str, Member], task: Task, folds: Folds, *, seed: int, n_jobs: int | None
+) -> tuple[dict[str, Model], dict[str, np.ndarray]]:
+    """Each member's model of all the rows, and its scores for `folds.scored_rows`."""
+    # A member's seeds come from its name, so that the other members do not change them.
+    rngs = {n: np.random.default_rng([seed, zlib.crc32(ascii(n).encode())]) for n in members}
+    run = partial(_run_all, n_jobs=n_jobs, verbose=task.verbose, began=time.monotonic())
+
+    def job(step: Callable[..., object], name: str, *args: object) -> Callable[[], object]:
+        own_seed = int(rngs[name].integers(2**31))
+        return partial(_work, name, step, members[name], task, own_seed, *args)
+
+    starts = run([job(_begin, name, folds) for name in members])
+    members, models, scores = (
+        dict(zip(members, own, strict=True)) for own in zip(*starts, strict=True)
+    )
+    splits = [(train, np.intersect1d(test, folds.scored_rows)) for train, test in folds.splits]
+    wholes = [name for name in members if models[name] is None]
+    parts = [(n, split) for n in members if scores[n] is None for split in splits if len(split[1])]
+    jobs = [job(Member.fit_known, name) for name in wholes]
+    results = run(jobs + [job(_score_split, *part) for part in parts])
+    models |= zip(wholes, results, strict=False)
+    times_held_out = np.bincount(np.concatenate([test for _, test in splits])).astype(np.float32)
+    for (name, (_, test)), own in zip(parts, results[len(wholes) :], strict=True):
+        if scores[name] is None:
+            scores[name] = np.zeros((len(folds.scored_rows), task.n_classes), np.float32)
+        own /= times_held_out[test, None]
+        scores[name][np.searchsorted(folds.scored_rows, test)] += own
+    return models, scores
+
+
+def _run_all(
+    jobs: list[Callable[[], object]], n_jobs: int | None, verbose: bool | str, began: float
+) -> list[Any]:
+    """Not every backend can hand results over as they come, so the bar counts what has left."""
+    if not jobs:
+        return []
+    with progress_bar(verbose, len(jobs), unit="job", began=began) as bar:
+
+        def counted() -> Iterator[object]:
+            for job in jobs:
+                yield delayed(job)()
+                bar.update()
+
+        return Parallel(n_jobs, batch_size=1, pre_dispatch="n_jobs")(counted())
+
+
+def _work(name: str, step: Callable[..., object], member: Member, *args: object) -> object:
+    with working([member]), naming(name):
+        return step(member, *args)
+
+
+def _begin(member: Member, task: Task, seed: int, folds: Folds) -> Start:
+    known = member.known_classes(task)
+    member, model, scores = member.begin(task.among(known), folds, seed)
+    if scores is not None:
+        scores, codes = _spread(scores, known, task.n_classes), task.codes[folds.scored_rows]
+        if not member.reads_codebook:  # without its only row, a class is unknown
+            alone = np.flatnonzero(task.class_sizes[codes] == 1)
+            scores[alone, codes[alone]] = np.nan
+    return member, None if model is None else replace(model, known_classes=known), scores
+
+
+def _score_split(member: Member, task: Task, seed: int, split: Split) -> np.ndarray:
+    train, test = task.take(split[0]), task.features.take(split[1])
+    if np.ptp(train.codes) == 0:  # nothing can be fitted to one class
+        return _spread(np.ones((len(test), 1)), train.codes[:1], task.n_classes)
+    # Averaging the folds' networks gained nothing on held-out rows, so none is kept.
+    return member.fit_known(train, seed).all_scores(test, task.device, task.n_classes)
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise ValueError(f"The member {name!r} failed. {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def working(members: Iterable[Member]) -> Iterator[None]:
+    """On one thread, since their number changes the low bits of a sum and joblib sets it."""
+    if any(isinstance(member, Network) for member in members):
+        require_torch("Training")
+    torch = sys.modules.get("torch")
+    n_threads = torch and torch.get_num_threads()
+    with _thread_pools().limit(limits=1), warnings.catch_warnings():
+        # scikit-learn takes many small classes for a regression, and says so for every tree.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        try:
+            if torch:
+                torch.set_num_threads(1)
+            yield
+        finally:
+            if torch:
+                torch.set_num_threads(n_threads)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

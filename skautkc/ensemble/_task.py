@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 from skautkc._codebook import Codebook
 from skautkc._columns import Table
 from skautkc._columns.scaling import Scaling
-from skautkc._held_out import Split
+from skautkc._columns.sentences import Device
+from skautkc._held_out import Split, dealt_folds
+from skautkc._validation import check_count, is_auto
 
-if TYPE_CHECKING:
-    import torch
-
-Device: TypeAlias = "str | torch.device"
+# The most scores that are held at once, for all the classes. A larger task samples its rows.
+MAX_SCORES = 2**25
+# From this many texts on, a fifth of them is enough for the blend, and saves four networks.
+_MANY_TEXTS = 2_500
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,9 @@ class Features:
         return len(self.table)
 
     def take(self, rows: np.ndarray | slice) -> "Features":
-        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
-            return self  # slicing a sparse matrix is slow beside predicting one row
-        return Features(self.table.take(rows), self.dense[rows], self.sparse[rows], self.medians)
+        if (table := self.table.take(rows)) is self.table:
+            return self
+        return Features(table, self.dense[rows], self.sparse[rows], self.medians)
 
     @property
     def has_table(self) -> bool:
@@ -57,7 +59,7 @@ class FeatureScaler:
     sparse_scaling: csr_array | None
 
     @classmethod
-    def fit(cls, table: Table, *, is_text: bool) -> "FeatureScaler":
+    def fit(cls, table: Table, *, is_text: bool) -> Self:
         return cls(
             Scaling.robust(table.numbers, np.arange(len(table))),
             np.flatnonzero(np.isnan(table.numbers).any(axis=0)),
@@ -71,13 +73,6 @@ class FeatureScaler:
         if self.sparse_scaling is not None:
             rest = narrow(rest @ self.sparse_scaling)
         return Features(table, dense, rest, self.scaling.center)
-
-    def to_state(self) -> dict[str, Any]:
-        return vars(self) | {"scaling": dict(vars(self.scaling))}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "FeatureScaler":
-        return cls(Scaling(**state["scaling"]), state["columns_with_gaps"], state["sparse_scaling"])
 
 
 @dataclass(frozen=True)
@@ -108,6 +103,10 @@ class Task:
         return len(self.classes)
 
     @property
+    def max_rows(self) -> int:
+        return max(1, MAX_SCORES // self.n_classes)
+
+    @property
     def class_sizes(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=self.n_classes)
 
@@ -115,7 +114,7 @@ class Task:
     def sample_weight(self) -> np.ndarray | None:
         return None if np.ptp(self.weights) == 0 else self.weights
 
-    def take(self, rows: np.ndarray) -> "Task":
+    def take(self, rows: np.ndarray) -> Self:
         return replace(
             self,
             features=self.features.take(rows),
@@ -125,7 +124,7 @@ class Task:
             groups=None if self.groups is None else self.groups[rows],
         )
 
-    def among(self, classes: np.ndarray) -> "Task":
+    def among(self, classes: np.ndarray) -> Self:
         """With only the classes at these sorted positions, which include all that have rows."""
         return replace(
             self, codes=np.searchsorted(classes, self.codes), classes=self.classes[classes]
@@ -137,6 +136,22 @@ class Task:
         return csr_array(entries, shape=(len(self), self.n_classes))
 
 
+def merge_copies(
+    is_used: np.ndarray, units: np.ndarray | None, *traits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of copies, and each row's place among those, or -1 if it is unused.
+
+    Copies share a unit and all `traits`. With one row for all of them, no out-of-bag or
+    leave-one-out score has seen its own row.
+    """
+    used = np.flatnonzero(is_used)
+    keys = used if units is None else np.column_stack([units, *traits])[used]
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True, axis=0)
+    places = np.full(len(is_used), -1)
+    places[used] = np.argsort(np.argsort(firsts))[numbers.ravel()]
+    return used[np.sort(firsts)], places
+
+
 @dataclass(frozen=True)
 class Folds:
     splits: list[Split]
@@ -144,6 +159,25 @@ class Folds:
     """The held-out rows that the blend learns from, sorted: all, or a sample."""
     rows_are_independent: bool
     """If so, a member may hold out any rows that it likes instead."""
+
+    @classmethod
+    def dealt(cls, cv: object, task: Task, units: np.ndarray | None, seed: int) -> Self:
+        """For a `cv` that is "auto" or a number."""
+        n_folds = 5 if is_auto(cv) else check_count(cv, "cv", minimum=2)
+        splits = dealt_folds(task.codes, n_folds, seed, units)
+        has_many = len(task) > task.max_rows or (task.is_text and len(task) >= _MANY_TEXTS)
+        if is_auto(cv) and has_many:
+            splits = [min(splits, key=lambda split: abs(len(split[1]) - len(task) / 5))]
+        return cls(splits, _scored_rows(splits, task, seed), task.groups is None)
+
+    @classmethod
+    def given(cls, splits: list[Split], task: Task, places: np.ndarray, seed: int) -> Self:
+        """For splits of the user's rows, which have these `places` among the task's."""
+        moved = ([np.setdiff1d(places[rows], -1) for rows in split] for split in splits)
+        splits = [(train, test) for train, test in moved if len(train) and len(test)]
+        if not splits:
+            raise ValueError("cv has no split with both training rows and held-out rows.")
+        return cls(splits, _scored_rows(splits, task, seed), rows_are_independent=False)
 
     def for_tuning(self, task: Task, max_rows: int, seed: int) -> list[tuple[Task, Task]]:
         """Training and held-out samples, from as many folds as it takes to compare settings."""
@@ -154,6 +188,11 @@ class Folds:
                 pairs.append((task.take(train), task.take(test)))
                 n_held_out += len(test)
         return pairs
+
+
+def _scored_rows(splits: list[Split], task: Task, seed: int) -> np.ndarray:
+    held_out = np.unique(np.concatenate([test for _, test in splits]))
+    return np.sort(np.random.default_rng(seed).permutation(held_out)[: task.max_rows])
 
 
 def _sparse_scaling(matrix: csr_array) -> csr_array:

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from skautkc import AUTKCClassifier, AUTKCEnsembleClassifier
 from skautkc.decision import find_label_issues
-from skautkc.ensemble import _classifier, _fitting
+from skautkc.ensemble import _task
 from skautkc.ensemble._classifier import BUILT_IN
 
 MEMORISER = ("nearest", KNeighborsClassifier(1))
@@ -109,8 +109,7 @@ def test_a_frozen_member_is_refused(blobs, wrap):
 
 
 def test_a_large_task_blends_from_a_sample(blobs, monkeypatch):
-    for module in (_classifier, _fitting):
-        monkeypatch.setattr(module, "MAX_SCORES", 40 * 6)
+    monkeypatch.setattr(_task, "MAX_SCORES", 40 * 6)
     model = ensemble(["forest", "kernel", "linear"], cv="auto").fit(*blobs)
     assert model.cv_proba_.shape == (40, 6)
     assert np.mean(model.cv_proba_.argmax(axis=1) == blobs[1][model.cv_rows_]) > 0.8
@@ -119,7 +118,7 @@ def test_a_large_task_blends_from_a_sample(blobs, monkeypatch):
 
 
 def test_many_texts_hold_out_one_part_unless_told_otherwise(tickets, monkeypatch):
-    monkeypatch.setattr(_fitting, "_MANY_TEXTS", 100)
+    monkeypatch.setattr(_task, "_MANY_TEXTS", 100)
     for cv, n_held_out in (("auto", 24), (2, 120)):
         model = ensemble(["matcher"], cv=cv).fit(*tickets)
         assert np.isfinite(model.cv_proba_).all(axis=1).sum() == pytest.approx(n_held_out, abs=1)
