@@ -15,15 +15,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from skautkc._columns.rows import (
-    DATE_TYPE,
-    Column,
-    as_strings,
-    cell_error,
-    checked_values,
-    naive,
-    spell,
-)
+from skautkc._columns.rows import DATE_TYPE, Column, as_strings, cell_error, checked_values, naive
 from skautkc._columns.text import find_sorted, hash_strings, plain_letters, plain_signs
 from skautkc._warn import warn_user
 from skautkc._written import (
@@ -36,6 +28,7 @@ from skautkc._written import (
     find_date_format,
     is_money,
     read_number,
+    spell,
 )
 
 MAX_STRAY_WORDS = 3

@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from skautkc._blocks import row_slices
 from skautkc._validation import as_array
-from skautkc._written import SPELLINGS, Spelling
+from skautkc._written import SPELLINGS, Spelling, spell
 
 _Matrix = TypeVar("_Matrix", bound=np.ndarray | sparse.csr_array)
 
@@ -377,13 +377,6 @@ def naive(value: dt.date | np.datetime64, is_local: bool) -> dt.datetime:
     stays = is_local or value.tzinfo is None or value.year in (dt.MINYEAR, dt.MAXYEAR)
     moment = value if stays else value.astimezone(dt.UTC)
     return dt.datetime.combine(moment.date(), moment.time())
-
-
-def spell(value: object) -> str:
-    """One spelling for 3, 3.0 and "3", which are one category."""
-    if value is None or value != value:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def is_gap(cells: np.ndarray) -> np.ndarray:
