@@ -282,14 +282,16 @@ class CategoryReader:
 
     def with_values(self, values: list[str], precedence: Iterable[int]) -> Self:
         """Where values share a key, it leads to the first of them in `precedence`."""
+        if not values:
+            return self
         codes: dict[str, int] = {}
         for at in precedence:
             keys = [f"={values[at]}", _number_key(values[at])]
             for key in keys + [_plain_key(values[at])] * self.joins_variants:
                 codes.setdefault(key, self.n_codes + at)
-        codes.pop("", None)
-        reader = self._with_keys(dict(compress(codes.items(), self._find(codes) == 0)))
-        return replace(reader, n_codes=self.n_codes + len(values)) if values else self
+        for key in ["", *compress(codes, self._find(codes))]:  # a known key keeps its code
+            codes.pop(key, None)
+        return replace(self._with_keys(codes), n_codes=self.n_codes + len(values))
 
     def _with_keys(self, codes: dict[str, int]) -> Self:
         """These take the place of any equal keys."""
