@@ -18,6 +18,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import check_cv
 
+from skautkc._blocks import row_slices
 from skautkc._columns import RawRows, Table
 from skautkc._validation import as_array, check_count
 
@@ -26,7 +27,6 @@ Split = tuple[np.ndarray, np.ndarray]
 # Some columns of X: a matrix of numbers, a sparse matrix, or one column of any objects.
 _Part: TypeAlias = np.ndarray | sparse.csr_array
 
-_BLOCK_CELLS = 2**18
 # A text that is longer, in bytes or in pairs of n-grams, does not recur by chance.
 _LONG_TEXT = 300
 _SKETCH_ROWS, _SKETCH_COLUMNS = 4096, 32
@@ -40,9 +40,7 @@ def find_units(X: object, codes: np.ndarray, groups: ArrayLike | None = None) ->
     X is a user's X or an encoded `Table`, and `codes` numbers each row's class.
     """
     parts, codes = _parts(X), np.asarray(codes)
-    copies = _find_copies(parts, codes) if parts else None
-    if rest := _without_identifiers(parts):
-        copies = _joined(copies, _find_copies(rest, codes))
+    copies = _joined(_find_copies(parts, codes), _find_copies(_without_identifiers(parts), codes))
     return with_groups(copies, check_groups(groups, len(codes)))
 
 
@@ -218,6 +216,8 @@ def _joined(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray |
 
 
 def _find_copies(parts: list[_Part], codes: np.ndarray) -> np.ndarray | None:
+    if not parts:
+        return None
     _, firsts, kinds, counts = np.unique(_hashes(parts), True, True, True)
     n_rows = len(codes)
     if len(counts) == n_rows:
@@ -307,9 +307,8 @@ def _columns(part: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     if part.ndim == 1:
         yield part[rows]
         return
-    step = max(1, 16 * _BLOCK_CELLS // len(rows))
-    for start in range(0, part.shape[1], step):
-        yield from part[rows, start : start + step].T
+    for some in row_slices(part.shape[1], len(rows), 2**22):
+        yield from part[rows, some].T
 
 
 def _parts(X: object) -> list[_Part]:
@@ -382,11 +381,8 @@ def _share_distinct(column: np.ndarray) -> float:
 def _short_hashes(X: object) -> np.ndarray:
     """A few scattered columns of a wide matrix tell its rows apart."""
     parts = _parts(X)
-    if (
-        len(parts) == 1
-        and isinstance(parts[0], np.ndarray)
-        and parts[0][0:1].size > _SKETCH_COLUMNS
-    ):
+    is_matrix = len(parts) == 1 and isinstance(parts[0], np.ndarray)
+    if is_matrix and parts[0][:1].size > _SKETCH_COLUMNS:
         columns = _mix(np.arange(1, _SKETCH_COLUMNS + 1)) % parts[0].shape[1]
         parts = [parts[0][:, np.sort(columns)]]
     return (_hashes(parts) >> 9).astype(np.int64) if parts else np.empty(0, np.int64)
@@ -398,16 +394,15 @@ def _hashes(parts: list[_Part]) -> np.ndarray:
     sums = np.zeros(n_rows, np.uint64)
     for part in parts:
         width = 1 if part.ndim == 1 else part.shape[1]
-        step = max(1, _BLOCK_CELLS * n_rows // max(1, part.size))
-        for start in range(0, n_rows, step):
-            block = part[start : start + step]
+        for rows in row_slices(n_rows, part.size // max(1, n_rows)):
+            block = part[rows]
             if isinstance(block, np.ndarray):
                 factors = _mix(n_before + 1 + np.arange(width)) | 1
-                sums[start : start + step] += _cell_hashes(block).reshape(-1, width) @ factors
+                sums[rows] += _cell_hashes(block).reshape(-1, width) @ factors
             else:
                 factors = _mix(block.indices.astype(np.int64) + n_before + 1) | 1
                 totals = np.append(np.uint64(0), np.cumsum(_cell_hashes(block.data) * factors))
-                sums[start : start + step] += np.diff(totals[block.indptr])
+                sums[rows] += np.diff(totals[block.indptr])
         n_before += width
     return _mix(sums)
 

@@ -150,15 +150,13 @@ class SentenceModel:
 
     def embed(self, texts: list[str], device: Device) -> np.ndarray:
         """A float32 row of length 1 for each text. "auto" takes a GPU if there is one."""
-        encoded = {text: text.encode(errors="replace") for text in texts}
-        keys = {text: hashlib.sha256(self._digest + raw).digest() for text, raw in encoded.items()}
+        texts = [text.encode(errors="replace").decode() for text in texts]  # no lone surrogates
+        keys = {text: hashlib.sha256(self._digest + text.encode()).digest() for text in texts}
         with _lock:
             known = {text: _cache.get(key) for text, key in keys.items()}
             vectors = {text: vector for text, vector in known.items() if vector is not None}
-            new = [text for text in known if text not in vectors]
-            if new:
-                fresh = self._run([encoded[text].decode() for text in new], device)
-                for text, vector in zip(new, fresh, strict=True):
+            if new := [text for text in known if text not in vectors]:
+                for text, vector in zip(new, self._run(new, device), strict=True):
                     vectors[text] = vector
                     _cache.add(keys[text], vector)
         return np.stack([vectors[text] for text in texts])

@@ -115,8 +115,10 @@ def hash_characters(chunks: list[str], lengths: tuple[int, ...]) -> tuple[np.nda
 class _Counts(NamedTuple):
     """How often each of a block of texts has each of the block's terms."""
 
-    counts: sparse.csr_array
     terms: np.ndarray
+    n_entries: np.ndarray  # of each row
+    places: np.ndarray  # in `terms`
+    counts: np.ndarray
     spellings: np.ndarray
     words: np.ndarray  # that the spellings stand for
 
@@ -155,17 +157,18 @@ class TextReader:
         halves = [half for half in (values[:middle], values[middle:]) if len(half)]
         for half in halves:
             half /= math.sqrt(sum((half**2).tolist()) * len(halves))
-        return self._matrix(values, places, np.array([0, len(places)], np.int32))
+        return self._matrix(values, places, np.array([0, len(places)]))
 
     def count_known(self, texts: list[str]) -> np.ndarray:
         """Two rows: how many of each text's distinct terms are known, and how many it has."""
         totals = []
-        for counts, terms, *_ in self._blocks(texts):
+        for terms, n_entries, places, *_ in self._blocks(texts):
+            rows = np.arange(len(n_entries)).repeat(n_entries)
             # A spelling is kept only where it says more than its word.
             is_counted = terms & _KIND != SPELLINGS
-            is_known = is_counted & (find_sorted(self.terms, terms) >= 0)
-            totals.append(counts.sign() @ np.column_stack([is_known, is_counted]))
-        return np.vstack(totals).T
+            masks = is_counted & (find_sorted(self.terms, terms) >= 0), is_counted
+            totals.append([np.bincount(rows, mask[places], len(n_entries)) for mask in masks])
+        return np.hstack(totals)
 
     def extended(self, column: Column, rows: np.ndarray, more: Sequence[str]) -> Self:
         """With the terms of these rows, and of `more` texts."""
@@ -220,9 +223,8 @@ class TextReader:
         entries = np.concatenate([ngram_rows, word_rows, word_rows, word_rows[1:][is_pair]]) << 32
         entries |= np.hstack([of_ngram[ngram_at], of_word[word_at], of_spelling[word_at], of_pair])
         entries, counts = np.unique(entries, return_counts=True)
-        starts = entries.searchsorted(np.arange(len(texts) + 1) << 32).astype(np.int32)
-        arrays = counts.astype(np.float32), entries.astype(np.int32), starts
-        return _Counts(sparse.csr_array(arrays, (len(texts), len(terms))), terms, spellings, words)
+        n_entries, places = np.bincount(entries >> 32, None, len(texts)), entries.astype(np.int32)
+        return _Counts(terms, n_entries, places, counts.astype(np.float32), spellings, words)
 
     def _learn(
         self, column: Column, rows: np.ndarray, more: Sequence[str]
@@ -237,9 +239,9 @@ class TextReader:
         terms = np.sort(np.concatenate([block.terms for block in blocks]))
         terms = np.delete(terms, np.flatnonzero(terms[1:] == terms[:-1]))
         n_rows, word_of = np.zeros(len(terms), np.int64), np.arange(len(terms))
-        ends = np.cumsum([block.counts.shape[0] for block in blocks])
+        ends = np.cumsum([len(block.n_entries) for block in blocks])
         for block, is_learnt in zip(blocks, np.split(is_training, ends[:-1]), strict=True):
-            learnt = block.counts[is_learnt].indices
+            learnt = block.places[is_learnt.repeat(block.n_entries)]
             n_rows[terms.searchsorted(block.terms)] += np.bincount(learnt, None, len(block.terms))
             word_of[terms.searchsorted(block.spellings)] = terms.searchsorted(block.words)
 
@@ -273,23 +275,24 @@ class TextReader:
 
     def _weigh(self, blocks: Iterable[_Counts]) -> sparse.csr_array:
         weighed, first_ngram = [], self.terms.searchsorted(CHARACTERS)
-        for counts, terms, *_ in blocks:
-            places = find_sorted(self.terms, terms).astype(np.int32)
-            known = counts[:, np.flatnonzero(places >= 0)]
-            places, n_rows = places[places >= 0][known.indices], known.shape[0]
-            values = (1 + np.log(known.data)) * self.idf[places]
-            halves = 2 * np.arange(n_rows).repeat(np.diff(known.indptr)) + (places >= first_ngram)
+        for block in blocks:
+            places = find_sorted(self.terms, block.terms).astype(np.int32)[block.places]
+            n_rows, is_known = len(block.n_entries), places >= 0
+            places, rows = places[is_known], np.arange(n_rows).repeat(block.n_entries)[is_known]
+            values = (1 + np.log(block.counts[is_known])) * self.idf[places]
+            halves = 2 * rows + (places >= first_ngram)
             squares = np.bincount(halves, values**2, 2 * n_rows)
             n_halves = np.sign(squares[::2]) + np.sign(squares[1::2])
             values /= np.sqrt(squares * n_halves.repeat(2)).astype(np.float32)[halves]
-            weighed.append(self._matrix(values, places, known.indptr.astype(np.int32)))
+            weighed.append(self._matrix(values, places, rows.searchsorted(np.arange(n_rows + 1))))
         return weighed[0] if len(weighed) == 1 else sparse.vstack(weighed, format="csr")
 
     def _matrix(
         self, values: np.ndarray, places: np.ndarray, starts: np.ndarray
     ) -> sparse.csr_array:
         columns = places if self.columns is None else self.columns[places]
-        matrix = sparse.csr_array((values, columns, starts), (len(starts) - 1, len(self.terms)))
+        shape = len(starts) - 1, len(self.terms)
+        matrix = sparse.csr_array((values, columns, starts.astype(np.int32)), shape)
         if self.columns is not None:
             matrix.sort_indices()
         return matrix

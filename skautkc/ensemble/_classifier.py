@@ -241,6 +241,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         seed, rows = draw_seed(self.random_state) % 2**32, check_rows(X, type(self).__name__)
         y = check_labels(y, len(rows), "y")
         codes, weights = self._read_labels(y, sample_weight)
+
+        # Copies become one row, and the encoder learns from those.
         units, is_used = find_units(rows, codes), weights > 0
         firsts, places = merge_copies(is_used, units, codes)
         table, descriptions = self._fit_encoder(rows, codes, firsts)
@@ -250,6 +252,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         is_grouped = groups is not None or len(firsts) > 1.005 * n_merged
         units = with_groups(units, check_groups(groups, len(y)))
         task_units = None if units is None else units[firsts]
+
         training = table if len(firsts) == len(table) else table.take(firsts)
         is_text = bool(self._encoder.text_columns)
         self._scaler = FeatureScaler.fit(training, is_text=is_text)
