@@ -1,6 +1,5 @@
 """An official list of codes, with their tree and their descriptions."""
 
-import zlib
 from collections.abc import Iterable, Mapping, Set
 from itertools import pairwise
 from numbers import Real
@@ -174,8 +173,7 @@ class Codebook:
         book.__setstate__(state)
         return book
 
-    def __getstate__(self) -> dict[str, np.ndarray]:
-        return self.to_state()
+    __getstate__ = to_state
 
     def __setstate__(self, state: Mapping[str, np.ndarray]) -> None:
         joined, spans = state["text_bytes"].tobytes(), pairwise([0, *state["text_ends"].tolist()])
@@ -194,7 +192,7 @@ class Codebook:
         )
 
     def __hash__(self) -> int:
-        return zlib.crc32(self._labels.tobytes())
+        return hash(self._labels.tobytes())
 
     def __repr__(self) -> str:
         depth = self._levels.max()
@@ -230,38 +228,33 @@ def _cells(column: object, name: str, n_entries: int | None = None) -> list[obje
     ]
 
 
-def _is_integer(number: Real) -> bool:
-    return not number % 1 and number < 2**63
-
-
 def _check_codes(cells: list[object]) -> np.ndarray:
     if not cells:
         raise ValueError("labels is empty, but a codebook needs codes.")
     if None in cells:
         raise ValueError(f"labels has a gap, first at position {cells.index(None)}.")
-    if isinstance(cells[0], str):
-        odd = [cell for cell in cells if not isinstance(cell, str)]
-    else:
-        odd = [cell for cell in cells if not (isinstance(cell, Real) and _is_integer(cell))]
-    if odd:
+    is_text = isinstance(cells[0], str)
+    if odd := [c for c in cells if not (isinstance(c, str) if is_text else _is_integer(c))]:
         raise ValueError(
             f"labels must be all strings or all integers, but has {odd[0]!r:.80}. Read the codes "
             "as text, which also keeps their zeros."
         )
-    return np.array(cells, dtype=str if isinstance(cells[0], str) else np.int64)
+    return np.array(cells, dtype=str if is_text else np.int64)
+
+
+def _is_integer(cell: object) -> bool:
+    return isinstance(cell, Real) and not cell % 1 and cell < 2**63
 
 
 def _parents_by_prefix(codes: np.ndarray) -> np.ndarray:
-    texts, parents = codes.astype(str).tolist(), np.full(len(codes), -1)
-    # In the order of their text, the codes under a prefix all follow it.
-    open_prefixes: list[int] = []
-    for position in sorted(range(len(texts)), key=texts.__getitem__):
-        while open_prefixes and not texts[position].startswith(texts[open_prefixes[-1]]):
-            open_prefixes.pop()
-        if open_prefixes:
-            parents[position] = open_prefixes[-1]
-        open_prefixes.append(position)
-    return parents
+    positions = {text: position for position, text in enumerate(codes.astype(str).tolist())}
+    lengths = sorted(set(map(len, positions)), reverse=True)
+
+    def parent_of(text: str) -> int:
+        prefixes = (text[:length] for length in lengths if length < len(text))
+        return next((positions[prefix] for prefix in prefixes if prefix in positions), -1)
+
+    return np.array([parent_of(text) for text in positions])
 
 
 def _listed_parents(codes: np.ndarray, entries: np.ndarray, cells: list[object]) -> np.ndarray:
@@ -293,13 +286,10 @@ def _count_levels(codes: np.ndarray, parents: np.ndarray) -> np.ndarray:
             return levels
         levels += above >= 0
         above = np.where(above >= 0, parents[above], -1)
-    start = code = int(levels.argmax())
-    visited = set()
-    while code >= 0 and code not in visited:
-        visited.add(code)
-        code = int(parents[code])
-    if code >= 0:
-        raise ValueError(f"The parents form a cycle: {codes[code].item()!r} is its own ancestor.")
-    raise ValueError(
-        f"The code {codes[start].item()!r} lies deeper than {_MOST_LEVELS} levels, the limit."
-    )
+    for _ in range(len(codes).bit_length()):  # Only a cycle goes on for more steps than codes.
+        above = np.where(above >= 0, above[above], -1)
+    if (above >= 0).any():
+        looped = codes[above[above >= 0].min()].item()
+        raise ValueError(f"The parents form a cycle: {looped!r} is its own ancestor.")
+    deepest = codes[levels.argmax()].item()
+    raise ValueError(f"The code {deepest!r} lies deeper than {_MOST_LEVELS} levels, the limit.")
