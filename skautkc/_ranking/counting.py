@@ -28,8 +28,8 @@ def _prefetch(_typing_context: Any, address: Any) -> Any:
 @numba.njit(cache=True, nogil=True)
 def count_ranks(
     scores: np.ndarray, columns: np.ndarray, best: np.ndarray, worst: np.ndarray
-) -> int:
-    """Fill `best` and `worst`. Returns the first row with a NaN, or -1."""
+) -> bool:
+    """Fill `best` and `worst`, and return True, unless the scores have a NaN."""
     for i in range(scores.shape[0]):
         row = scores[i]
         # The CPU's own prefetcher loses its way at the ends of rows, which can triple the time.
@@ -44,7 +44,7 @@ def count_ranks(
             at_least = np.int32(at_least + (row[j] >= own))
             nans = np.int32(nans + (row[j] != row[j]))
         if nans:
-            return i
+            return False
         best[i] = above + 1
         worst[i] = at_least
-    return -1
+    return True

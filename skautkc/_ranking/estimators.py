@@ -1,16 +1,20 @@
 """Gets a score for every class from any classifier, a block of rows at a time."""
 
-from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias, get_args
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from narwhals.dependencies import is_pyarrow_table
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skautkc._ranking.labels import margins_to_columns
+from skautkc._blocks import row_slices
+from skautkc._ranking.labels import margins_to_columns, refuse_nan
 from skautkc._state import VersionedState
 from skautkc._validation import as_array, check_choice, find_columns
 
@@ -19,11 +23,78 @@ ResponseMethod = Literal["auto", "decision_function", "predict_proba"]
 Inputs: TypeAlias = Any
 
 _BLOCK_CELLS = 2**22
+_SEVERAL_OUTPUTS = "The classifier has several outputs; ranking needs one label per row."
 
 
-def snapshot(estimator: BaseEstimator) -> BaseEstimator:
-    """One state of an estimator of ours, whatever another thread goes on to do to it."""
-    return estimator._snapshot() if isinstance(estimator, VersionedState) else estimator
+class Ranker:
+    """A fitted classifier, and the method whose scores rank its classes.
+
+    Of our own estimators it holds one state, whatever another thread goes on to do to them.
+    """
+
+    def __init__(self, estimator: BaseEstimator, response_method: str = "auto") -> None:
+        is_ours = isinstance(estimator, VersionedState)
+        self.estimator = estimator._snapshot() if is_ours else estimator
+        self.classes = fitted_classes(self.estimator)
+        check_choice(response_method, "response_method", get_args(ResponseMethod))
+        # Raw scores come first: probabilities underflow.
+        wanted = get_args(ResponseMethod)[1:] if response_method == "auto" else [response_method]
+        if not (methods := [name for name in wanted if hasattr(estimator, name)]):
+            raise ValueError(
+                f"{type(estimator).__name__} has no {' or '.join(wanted)}. CalibratedClassifierCV "
+                "adds probabilities to a classifier that has a decision_function."
+            )
+        self.method, self.is_raw = methods[0], methods[0] == "decision_function"
+        if self.is_raw and (problem := _raw_score_problem(estimator)):
+            raise ValueError(problem)
+
+    @classmethod
+    def usable(cls, estimator: BaseEstimator) -> Self:
+        """For callers with no `response_method`: probabilities replace bad raw scores."""
+        needs_probabilities = hasattr(estimator, "predict_proba") and not has_raw_scores(estimator)
+        return cls(estimator, "predict_proba" if needs_probabilities else "auto")
+
+    def scores(self, X: Inputs) -> np.ndarray:
+        """The method's output with one column per class, for two classes too."""
+        scores = as_array(getattr(self.estimator, self.method)(X))
+        if scores.ndim == 1 and len(self.classes) == 2:
+            return margins_to_columns(scores) if self.is_raw else np.c_[1 - scores, scores]
+        if scores.shape[1:] != self.classes.shape:
+            raise ValueError(
+                f"{self.method} returned shape {scores.shape}, but ranking needs one column for "
+                f"each of the {len(self.classes)} labels in classes_."
+            )
+        return scores
+
+    def blocks(
+        self, X: Inputs, check_length: Callable[[int], None] = lambda n_rows: None
+    ) -> Iterator[tuple[slice, Inputs, np.ndarray]]:
+        """The positions, inputs and scores of so few rows at a time that they take little memory.
+
+        `check_length` is given the number of all rows, before the first block.
+        """
+        X = rereadable(X)
+        n_rows, n_classes = count_rows(X), len(self.classes)
+        if n_rows is None or n_rows * n_classes <= _BLOCK_CELLS:  # What cannot be cut comes whole.
+            # Most estimators refuse an X without rows.
+            scores = np.empty((0, n_classes)) if n_rows == 0 else refuse_nan(self.scores(X))
+            check_length(len(scores))
+            yield slice(0, len(scores)), X, scores
+            return
+        check_length(n_rows)
+        source = _by_position(X)
+        for rows in row_slices(n_rows, n_classes, _BLOCK_CELLS):
+            block = source[rows]
+            yield rows, block, refuse_nan(self.scores(block), range(rows.start, rows.stop))
+
+    def predicted(self, X: Inputs, scores: np.ndarray) -> np.ndarray:
+        """The column of `predict`'s label, or -1 for one that has none, such as an outlier's."""
+        if predicts_best_score(self.estimator) or not len(scores):
+            return scores.argmax(axis=1)
+        predicted = as_array(self.estimator.predict(X)).ravel()
+        if len(predicted) != len(scores):
+            raise ValueError(_SEVERAL_OUTPUTS)
+        return find_columns(predicted, self.classes)
 
 
 def fitted_classes(estimator: BaseEstimator) -> np.ndarray:
@@ -34,41 +105,13 @@ def fitted_classes(estimator: BaseEstimator) -> np.ndarray:
             f"Expected a fitted classifier, but {type(estimator).__name__} has no classes_. A "
             "search needs refit; to score an array, use autkc_score."
         )
-    classes = estimator.classes_
-    if np.ndim(classes[0]) > 0:
-        raise several_outputs_error()
-    return as_array(classes)
-
-
-def several_outputs_error() -> ValueError:
-    return ValueError("The classifier has several outputs; ranking needs one label per row.")
-
-
-def choose_method(estimator: BaseEstimator, response_method: ResponseMethod) -> ResponseMethod:
-    """The name of the method to rank by. Raw scores come first: probabilities underflow."""
-    check_choice(response_method, "response_method", get_args(ResponseMethod))
-    wanted: list[ResponseMethod] = (
-        ["decision_function", "predict_proba"] if response_method == "auto" else [response_method]
-    )
-    method = next((name for name in wanted if hasattr(estimator, name)), None)
-    if method is None:
-        raise ValueError(
-            f"{type(estimator).__name__} has no {' or '.join(wanted)}. CalibratedClassifierCV "
-            "adds probabilities to a classifier that has a decision_function."
-        )
-    if method == "decision_function" and (problem := _raw_score_problem(estimator)):
-        raise ValueError(problem)
-    return method
+    if np.ndim(estimator.classes_[0]) > 0:
+        raise ValueError(_SEVERAL_OUTPUTS)
+    return as_array(estimator.classes_)
 
 
 def has_raw_scores(estimator: BaseEstimator) -> bool:
     return hasattr(estimator, "decision_function") and not _raw_score_problem(estimator)
-
-
-def usable_method(estimator: BaseEstimator) -> ResponseMethod:
-    """Like "auto", for callers with no `response_method`: probabilities replace bad raw scores."""
-    needs_probabilities = hasattr(estimator, "predict_proba") and not has_raw_scores(estimator)
-    return choose_method(estimator, "predict_proba" if needs_probabilities else "auto")
 
 
 def _raw_score_problem(estimator: BaseEstimator) -> str | None:
@@ -86,46 +129,13 @@ def _raw_score_problem(estimator: BaseEstimator) -> str | None:
         inner = getattr(final, name, None)
         if hasattr(inner, "classes_") and not getattr(final, "_rescales_scores", False):
             return _raw_score_problem(inner)
-    if getattr(final, "decision_function_shape", None) == "ovo" and len(final.classes_) > 2:
+    scores_pairs = getattr(final, "decision_function_shape", None) == "ovo"
+    if scores_pairs and len(getattr(final, "classes_", ())) > 2:
         return (
             "With decision_function_shape='ovo', decision_function has a column for each pair of "
             "classes, not for each class. Set decision_function_shape='ovr'."
         )
     return None
-
-
-def final_estimator(estimator: BaseEstimator) -> BaseEstimator:
-    """The classifier inside any Pipelines, fitted searches and FrozenEstimators."""
-    if isinstance(estimator, FrozenEstimator):
-        return final_estimator(estimator.estimator)
-    if hasattr(estimator, "steps"):
-        return final_estimator(estimator.steps[-1][1])
-    if hasattr(estimator, "best_estimator_"):
-        return final_estimator(estimator.best_estimator_)
-    return estimator
-
-
-def last_step(estimator: BaseEstimator, X: Inputs) -> tuple[BaseEstimator, Inputs]:
-    """`final_estimator`, and X as it reaches that one."""
-    if isinstance(estimator, FrozenEstimator):
-        return last_step(estimator.estimator, X)
-    if hasattr(estimator, "steps"):
-        for _, step in estimator.steps[:-1]:
-            X = step.transform(X) if hasattr(step, "transform") else X
-        return last_step(estimator.steps[-1][1], X)
-    if hasattr(estimator, "best_estimator_"):
-        return last_step(estimator.best_estimator_, X)
-    return estimator, X
-
-
-def predicted_columns(estimator: BaseEstimator, X: Inputs, scores: np.ndarray) -> np.ndarray:
-    """The column of `predict`'s label, or -1 for one outside `classes_`, such as an outlier's."""
-    if predicts_best_score(estimator):
-        return scores.argmax(axis=1)
-    predicted = as_array(estimator.predict(X)).ravel()
-    if len(predicted) != len(scores):
-        raise several_outputs_error()
-    return find_columns(predicted, as_array(estimator.classes_))
 
 
 def predicts_best_score(estimator: BaseEstimator) -> bool:
@@ -138,64 +148,63 @@ def predicts_best_score(estimator: BaseEstimator) -> bool:
     return traits.get("_predicts_best_score", False)
 
 
-def refuse_nan(scores: np.ndarray, first_row: int = 0) -> None:
-    has_nan = np.isnan(scores).any(axis=1)
-    if has_nan.any():
-        raise nan_scores_error(first_row + int(has_nan.argmax()))
+def steps_of(estimator: BaseEstimator) -> list[BaseEstimator]:
+    """What X passes through in turn, inside any Pipelines, fitted searches and FrozenEstimators."""
+    if isinstance(estimator, FrozenEstimator):
+        return steps_of(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        return [inner for _, step in estimator.steps for inner in steps_of(step)]
+    if hasattr(estimator, "best_estimator_"):
+        return steps_of(estimator.best_estimator_)
+    return [estimator]
 
 
-def nan_scores_error(row: int) -> ValueError:
-    return ValueError(
-        f"The scores contain NaN, first in row {row}, so the classes cannot be ranked. The model "
-        "has diverged, or its input had missing values."
-    )
+def final_estimator(estimator: BaseEstimator) -> BaseEstimator:
+    return steps_of(estimator)[-1]
 
 
-def class_scores(estimator: BaseEstimator, X: Inputs, method: str) -> np.ndarray:
-    """The method's output with one column per class, for two classes too."""
-    scores = as_array(getattr(estimator, method)(X))
-    n_classes = len(estimator.classes_)
-    if scores.ndim == 1 and n_classes == 2:
-        if method == "predict_proba":
-            return np.column_stack([1 - scores, scores])
-        return margins_to_columns(scores)
-    if scores.shape[1:] != (n_classes,):
-        raise ValueError(
-            f"{method} returned shape {scores.shape}, but ranking needs one column for each of "
-            f"the {n_classes} labels in classes_."
-        )
-    return scores
+def input_of_step(estimator: BaseEstimator, X: Inputs, position: int = -1) -> Inputs:
+    """X as it reaches one of `steps_of(estimator)`."""
+    for step in steps_of(estimator)[:position]:
+        X = step.transform(X) if hasattr(step, "transform") else X
+    return X
 
 
-def row_blocks(X: Inputs, n_classes: int) -> Iterator[Inputs]:
-    """Slices of X whose scores take little memory. What cannot be sliced comes whole.
-
-    An X without rows, which most estimators refuse, has no blocks.
-    """
-    if isinstance(X, Iterator):  # A block may be read more than once.
-        X = list(X)
-    n_rows, step = count_rows(X), max(1, _BLOCK_CELLS // n_classes)
-    if n_rows is None or 0 < n_rows <= step:
-        yield X
-        return
-    rows = by_position(X)
-    for start in range(0, n_rows, step):
-        yield rows[start : start + step]
-
-
-def take_rows(X: Inputs, rows: np.ndarray) -> Inputs:
-    """The rows at these positions, whatever the index of a frame says."""
-    if not hasattr(X, "shape"):
-        return [X[row] for row in rows]
-    return X.take(rows) if is_pyarrow_table(X) else by_position(X)[rows]
-
-
-def by_position(X: Inputs) -> Inputs:
-    """X, ready to be indexed by the positions of rows."""
-    return X.tocsr() if sparse.issparse(X) else getattr(X, "iloc", X)
+def rereadable(X: Inputs) -> Inputs:
+    return list(X) if isinstance(X, Iterator) else X
 
 
 def count_rows(X: Inputs) -> int | None:
     if isinstance(X, list | tuple):
         return len(X)
     return X.shape[0] if hasattr(X, "shape") else None
+
+
+def take_rows(X: Inputs, rows: np.ndarray) -> Inputs:
+    """The rows at these positions, whatever the index of a frame says."""
+    if not hasattr(X, "shape"):
+        return [X[row] for row in rows]
+    return X.take(rows) if is_pyarrow_table(X) else _by_position(X)[rows]
+
+
+def count_fields(X: Inputs) -> Counter[Hashable]:
+    """If X is a list of dicts, how many of them have each field."""
+    are_records = isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)
+    return Counter(field for record in X for field in record) if are_records else Counter()
+
+
+def as_table(X: Inputs, fields: Sequence[Hashable] = ()) -> np.ndarray:
+    """An array in which a list's numbers have not become strings. Dicts give their `fields`."""
+    if not isinstance(X, list | tuple) or not X:
+        return as_array(X)
+    if isinstance(X[0], Mapping):
+        cells = np.fromiter((record.get(field) for record in X for field in fields), object)
+        return cells.reshape(len(X), len(fields))
+    is_row = isinstance(X[0], list | tuple) or getattr(X[0], "ndim", 0) == 1
+    cells = np.array(X, object) if is_row else np.fromiter(X, object)
+    has_only_numbers = all(issubclass(kind, Real) for kind in set(map(type, cells.flat)))
+    return as_array(X) if has_only_numbers else cells
+
+
+def _by_position(X: Inputs) -> Inputs:
+    return X.tocsr() if sparse.issparse(X) else getattr(X, "iloc", X)

@@ -1,6 +1,7 @@
 """Checks labels and scores, and decides which column belongs to which label."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,18 @@ def check_scores(y_score: ArrayLike, name: str = "y_score") -> np.ndarray:
         raise ValueError(
             f"{name} must have shape (n_samples, n_classes) with at least two columns, got "
             f"{scores.shape}."
+        )
+    return scores
+
+
+def refuse_nan(scores: np.ndarray, rows: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
+    """`rows` is where these rows are in the user's input, if they are only some of it."""
+    if scores.size and np.isnan(scores.max()):
+        found = np.flatnonzero(np.isnan(scores).any(axis=1))
+        first = found[0] if rows is None else np.take(rows, found).min()
+        raise ValueError(
+            f"The scores contain NaN, first in row {first}, so the classes cannot be ranked. The "
+            "model has diverged, or its input had missing values."
         )
     return scores
 
@@ -131,8 +144,7 @@ def in_order_of(labels: np.ndarray, table: object) -> np.ndarray | slice:
 
 
 def warn_of_labels_without_column(truth: TrueLabels) -> None:
-    unknown = truth.without_column()
-    if len(unknown):
+    if len(unknown := truth.without_column()):
         warn_user(
             f"y_true has labels with no column in y_score: {list_labels(unknown)}. Their rows "
             "count as misses at every k. Check their spelling, and labels=."

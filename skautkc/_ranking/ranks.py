@@ -11,24 +11,17 @@ from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skautkc._ranking.estimators import (
-    Inputs,
-    ResponseMethod,
-    choose_method,
-    class_scores,
-    count_rows,
-    fitted_classes,
-    nan_scores_error,
-    row_blocks,
-    snapshot,
-)
+from skautkc._blocks import row_slices
+from skautkc._ranking.estimators import Inputs, Ranker, ResponseMethod
 from skautkc._ranking.labels import (
     TrueLabels,
+    are_probabilities,
     check_scores,
     distinct_values,
     in_order_of,
     match_labels,
     named_labels,
+    refuse_nan,
     warn_of_labels_without_column,
 )
 from skautkc._validation import (
@@ -79,15 +72,15 @@ class Ranks:
                 raise ValueError(f"k_min={k_min} is more than the {k} classes.")
         n_cutoffs = int(k) - int(k_min) + 1
         hits_at_rank = np.clip(float(k) - np.arange(self.n_classes), 0, n_cutoffs)
-        hits_up_to_rank = np.concatenate([[0.0], hits_at_rank.cumsum()])
-        first, last = self.span(ties)
-        hits = (hits_up_to_rank[last] - hits_up_to_rank[first - 1]) / (last - first + 1)
-        return np.where(self.truth.columns >= 0, hits / n_cutoffs, 0.0)
+        return self._earned(hits_at_rank, ties) / n_cutoffs
 
     def reciprocal(self, k: int | None, ties: Ties) -> np.ndarray:
         """Each row's one over its rank, or 0 past `k`."""
-        at_rank = 1 / np.arange(1, self.n_classes + 1)
-        at_rank[min(k or self.n_classes, self.n_classes) :] = 0
+        ranks = np.arange(1, self.n_classes + 1)
+        return self._earned((ranks <= (k or np.inf)) / ranks, ties)
+
+    def _earned(self, at_rank: np.ndarray, ties: Ties) -> np.ndarray:
+        """Each row's mean, over its span, of what each rank earns."""
         first, last = self.span(ties)
         up_to_rank = np.concatenate([[0.0], at_rank.cumsum()])
         # The first rank is added on its own, which keeps an untied row's value exact.
@@ -124,34 +117,19 @@ class Ranks:
         return weights / np.where(class_totals > 0, class_totals, 1.0)[self.truth.codes]
 
 
-def rank_range(
-    scores: np.ndarray, columns: np.ndarray, first_row: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best and the worst rank that each row's given column has among its ties.
-
-    `first_row` is where these rows start in the user's input, for the error about NaN.
-    """
+def rank_range(scores: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best and the worst rank that each row's given column has among its ties."""
     from skautkc._ranking.counting import count_ranks  # Numba is slow to import.
 
-    n_rows, n_classes = scores.shape
-    best, worst = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
-    dtype = _comparable_dtype(scores.dtype)
-    is_ready = scores.dtype == dtype and scores.flags.c_contiguous
-    step = max(1, n_rows if is_ready else _BUFFER_CELLS // n_classes)
-    for start in range(0, n_rows, step):
-        rows = slice(start, start + step)
+    # A type that the compiled loop takes, and in which distinct scores stay distinct.
+    floats = np.float32 if scores.itemsize <= 4 else np.float64
+    dtype = {"f": floats, "u": np.uint64}.get(scores.dtype.kind, np.int64)
+    best, worst = np.empty((2, len(scores)), np.int64)
+    for rows in row_slices(len(scores), scores.shape[1], _BUFFER_CELLS):
         block = np.ascontiguousarray(scores[rows], dtype=dtype)
-        nan_row = count_ranks(block, columns[rows], best[rows], worst[rows])
-        if nan_row >= 0:
-            raise nan_scores_error(first_row + start + nan_row)
+        if not count_ranks(block, columns[rows], best[rows], worst[rows]):
+            refuse_nan(block, range(rows.start, rows.stop))
     return best, worst
-
-
-def _comparable_dtype(dtype: np.dtype) -> np.dtype:
-    """A type that the compiled loop takes, and in which distinct scores stay distinct."""
-    if dtype.kind == "f":
-        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 
 def rank_true_labels(
@@ -190,21 +168,11 @@ def rank_with_estimator(
     estimator: BaseEstimator, X: Inputs, y_true: ArrayLike, response_method: ResponseMethod
 ) -> Ranks:
     """Rank the true labels by the estimator's scores, never holding all the scores at once."""
-    estimator = snapshot(estimator)
-    classes = fitted_classes(estimator)
-    method = choose_method(estimator, response_method)
-    truth = match_labels(y_true, classes, len(classes), allow_all_unseen=True)
-    n_labels = len(truth.codes)
-    check_same_length(n_labels, n_labels if (n_rows := count_rows(X)) is None else n_rows, "X")
-    spans, start = [], 0
-    for block in row_blocks(X, len(classes)):
-        scores = class_scores(estimator, block, method)
-        if block is X:
-            check_same_length(n_labels, len(scores), "X")
-        spans.append(rank_range(scores, truth.columns[start : start + len(scores)], start))
-        start += len(scores)
-    best, worst = np.concatenate(spans, axis=1)
-    return Ranks(truth, best, worst)
+    ranker = Ranker(estimator, response_method)
+    truth = match_labels(y_true, ranker.classes, len(ranker.classes), allow_all_unseen=True)
+    blocks = ranker.blocks(X, lambda n_rows: check_same_length(len(truth.codes), n_rows, "X"))
+    spans = [rank_range(scores, truth.columns[rows]) for rows, _, scores in blocks]
+    return Ranks(truth, *np.concatenate(spans, axis=1))
 
 
 def read_scores(
@@ -226,6 +194,23 @@ def read_scores(
     _check_text_order(scores, truth, y_true, name)
     _check_lined_up(scores, truth, name)
     return scores, truth
+
+
+def read_probabilities(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    labels: ArrayLike | None,
+    name: str = "y_proba",
+    *,
+    allow_all_unseen: bool = False,
+) -> tuple[np.ndarray, TrueLabels]:
+    proba, truth = read_scores(y_true, y_proba, labels, name, allow_all_unseen=allow_all_unseen)
+    if not are_probabilities(refuse_nan(proba)):
+        raise ValueError(
+            f"{name} must hold probabilities: no negative values, and rows that sum to 1. Pass the "
+            "output of predict_proba, not of decision_function."
+        )
+    return proba, truth
 
 
 def _check_text_order(scores: np.ndarray, truth: TrueLabels, y_true: ArrayLike, name: str) -> None:
@@ -267,8 +252,8 @@ def _natural_order(y_true: ArrayLike, distinct: np.ndarray) -> np.ndarray:
 def _check_lined_up(scores: np.ndarray, truth: TrueLabels, name: str) -> None:
     """Refuse inferred labels if several classes plainly belong to one other column each."""
     n_columns, stride = scores.shape[1], -(-len(scores) // _ROWS_TO_CHECK)
-    true, sample, step = truth.columns[::stride], scores[::stride], _BUFFER_CELLS // n_columns + 1
-    top = np.concatenate([sample[i : i + step].argmax(axis=1) for i in range(0, len(true), step)])
+    true, sample = truth.columns[::stride], scores[::stride]
+    top = np.concatenate([sample[rows].argmax(axis=1) for rows in row_slices(len(true), n_columns)])
     pairs, counts = np.unique(true * n_columns + top, return_counts=True)
     label, column = np.divmod(pairs, n_columns)
     n_rows, n_tops = np.bincount(true)[label], np.bincount(top)[column]

@@ -7,9 +7,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_series
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
-from skautkc._ranking.estimators import Inputs, class_scores, count_rows, refuse_nan, row_blocks
 from skautkc._ranking.labels import in_order_of
 from skautkc._validation import as_array, find_columns, list_labels
 
@@ -19,93 +17,59 @@ _FORMS = "a list of labels for all rows, or a boolean array of shape (n_samples,
 
 
 class AllowedLabels:
-    """A checked `allowed`, which is one list for all rows or a table with a row for each."""
+    """A checked `allowed`: None, one list for all rows, or a table with a row for each."""
 
-    def __init__(self, allowed: Allowed, classes: np.ndarray) -> None:
+    def __init__(self, allowed: Allowed | None, classes: np.ndarray, at_least: int = 0) -> None:
         self.listed = classes[:0]  # the labels of a list, whether they are classes or not
-        if sparse.issparse(allowed):
-            self._table = sparse.csr_array(allowed)
-        else:
-            self._table, self.listed = _as_table(allowed, classes)
-        self._per_row = self._table.ndim == 2
-        if self._table.dtype != bool or self._table.shape[-1] != len(classes):
-            raise ValueError(
-                f"allowed must be {_FORMS}, with a column for each of the {len(classes)} labels "
-                f"in classes_; got {self._table.dtype} of shape {self._table.shape}."
-            )
-        if hasattr(allowed, "columns"):
-            self._table = self._table[:, in_order_of(classes, allowed)]
-
-    def require(self, k: int) -> None:
+        self._table = None if allowed is None else self._read(allowed, classes)
+        if self._table is None:
+            return
         counts = np.atleast_1d(self._table.sum(axis=-1))
-        short = np.flatnonzero(counts < k)
-        if len(short):
-            where = f"row {short[0]}" if self._per_row else "every row, from row 0 on"
+        if len(short := np.flatnonzero(counts < at_least)):
+            where = f"row {short[0]}" if self._table.ndim == 2 else "every row, from row 0 on"
             others = f", and {len(short) - 1} more rows have too few" if len(short) > 1 else ""
             raise ValueError(
-                f"k={k}, but allowed leaves only {counts[short[0]]} labels for {where}{others}. "
-                "Allow more labels, or lower k."
+                f"k={at_least}, but allowed leaves only {counts[short[0]]} labels for {where}"
+                f"{others}. Allow more labels, or lower k."
             )
 
-    def check_rows(self, n_rows: int | None) -> None:
-        if self._per_row and n_rows not in (None, self._table.shape[0]):
+    def _read(self, allowed: Allowed, classes: np.ndarray) -> np.ndarray | sparse.csr_array:
+        """Booleans with a column for each class."""
+        given = list(allowed) if isinstance(allowed, Set | Iterator | ValuesView) else allowed
+        try:
+            table = sparse.csr_array(given) if sparse.issparse(given) else as_array(given)
+        except ValueError as error:
+            raise ValueError(f"allowed must be {_FORMS}, but its rows differ in length.") from error
+        if table.ndim not in (1, 2):
+            raise ValueError(f"allowed must be {_FORMS}; got {allowed!r:.80}.")
+        # True and False are no labels here, although they would match 1 and 0.
+        if table.ndim == 1 and (table.dtype != bool or classes.dtype == bool):
+            self.listed, columns = table, find_columns(table, classes)
+            if (columns < 0).all():
+                raise ValueError(
+                    f"allowed has no label that the estimator knows: it lists "
+                    f"{list_labels(table) or 'none'}, and the classes_ are {list_labels(classes)}."
+                )
+            return np.isin(np.arange(len(classes)), columns)
+        if table.dtype != bool or table.shape[-1] != len(classes):
+            raise ValueError(
+                f"allowed must be {_FORMS}, with a column for each of the {len(classes)} labels "
+                f"in classes_; got {table.dtype} of shape {table.shape}."
+            )
+        named = given.to_frame().T if is_pandas_series(given) else given
+        return table[..., in_order_of(classes, named)] if hasattr(named, "columns") else table
+
+    def check_length(self, n_rows: int) -> None:
+        if self._table is not None and self._table.shape[:-1] not in [(), (n_rows,)]:
             raise ValueError(f"allowed has {self._table.shape[0]} rows, but X has {n_rows}.")
 
-    def mask(self, start: int, n_rows: int) -> np.ndarray:
-        """Booleans of shape (n_rows, n_classes), for the rows from `start` on."""
-        if not self._per_row:
-            return np.broadcast_to(self._table, (n_rows, len(self._table)))
-        block = self._table[start : start + n_rows]
-        if block.shape[0] < n_rows:
-            raise ValueError(f"allowed has {self._table.shape[0]} rows, but X has more.")
-        return block.toarray() if sparse.issparse(block) else block
-
-
-def scored_blocks(
-    estimator: BaseEstimator, X: Inputs, method: str, allowed: AllowedLabels | None = None
-) -> Iterator[tuple[Inputs, np.ndarray, np.ndarray | None]]:
-    """A block of rows at a time, with its scores, and its mask of the allowed classes."""
-    if allowed is not None:
-        allowed.check_rows(count_rows(X))
-    start = 0
-    for block in row_blocks(X, len(estimator.classes_)):
-        scores = class_scores(estimator, block, method)
-        refuse_nan(scores, start)
-        yield block, scores, None if allowed is None else allowed.mask(start, len(scores))
-        start += len(scores)
-    if allowed is not None:
-        allowed.check_rows(start)
-
-
-def _as_table(allowed: Allowed, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Booleans with a column for each class, and the labels if it is a list of them."""
-    given = list(allowed) if isinstance(allowed, Set | Iterator | ValuesView) else allowed
-    try:
-        values = as_array(given)
-    except ValueError as error:
-        raise ValueError(f"allowed must be {_FORMS}, but its rows differ in length.") from error
-    if values.ndim not in (1, 2):
-        raise ValueError(f"allowed must be {_FORMS}; got {allowed!r:.80}.")
-    # True and False would match the labels 1 and 0.
-    if values.ndim == 2:
-        return values, classes[:0]
-    if values.dtype == bool and classes.dtype != bool:
-        return _flags_by_label(classes, values, given), classes[:0]
-    columns = find_columns(values, classes)
-    if (columns < 0).all():
-        raise ValueError(
-            f"allowed has no label that the estimator knows: it lists "
-            f"{list_labels(values) or 'none'}, and the classes_ are {list_labels(classes)}."
-        )
-    return np.isin(np.arange(len(classes)), columns), values
-
-
-def _flags_by_label(classes: np.ndarray, flags: np.ndarray, given: object) -> np.ndarray:
-    """A Series whose index holds the labels is read by label."""
-    if not is_pandas_series(given):
-        return flags
-    columns = find_columns(as_array(given.index), classes)
-    return flags[np.argsort(columns)] if sorted(columns) == list(range(len(classes))) else flags
+    def mask(self, rows: slice) -> np.ndarray | None:
+        """Booleans of shape (n_rows, n_classes)."""
+        if self._table is None:
+            return None
+        if self._table.ndim == 1:
+            return np.broadcast_to(self._table, (rows.stop - rows.start, len(self._table)))
+        return self._table[rows].toarray() if sparse.issparse(self._table) else self._table[rows]
 
 
 def best_columns(

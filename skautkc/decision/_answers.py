@@ -1,19 +1,24 @@
 """What each row could be answered with, and the rules that choose an answer or refuse one."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
 
 from skautkc._codebook import Codebook
-from skautkc._ranking import Inputs, final_estimator
+from skautkc._ranking.estimators import Inputs, as_table, count_fields, input_of_step, steps_of
+from skautkc._ranking.labels import match_labels
+from skautkc._ranking.ranks import check_same_length
 from skautkc._validation import find_columns
+
+# The chances of each row's possible answers, and whether each is right: two arrays of shape
+# (n_rows, n_levels). A row gets the last that reaches the threshold.
+Outcomes = tuple[np.ndarray, np.ndarray]
 
 # Below this probability, an answer is more likely wrong than right.
 EVEN_ODDS = 0.5
@@ -21,16 +26,18 @@ EVEN_ODDS = 0.5
 _LONGEST_LEAD = 50.0
 # How far a number may lie outside the range of the labelled rows, in widths of that range.
 _FAMILIAR_WIDTHS = 10
+_NUMBERS = (int, float, np.number)
 
 
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(NamedTuple):
     """For each row, its likeliest code at each level, and how familiar the row is."""
 
     codes: np.ndarray
     """Positions in `Tree.labels`, of shape (n_rows, n_levels), broadest first; -1 for none."""
     chances: np.ndarray
     """Their probabilities, each summed over the classes under the code; 0 for none."""
+    best_chance: np.ndarray
+    """The highest of those, before any rule or `allowed` took one away."""
     predicted: np.ndarray
     """The position of the label from `predict`, or -1."""
     confidence: np.ndarray
@@ -41,36 +48,38 @@ class Candidates:
     """Whether the row's texts are all empty or unknown."""
 
     @classmethod
-    def join(cls, blocks: list[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(b, f.name) for b in blocks]) for f in fields(cls)))
+    def join(cls, blocks: list["Candidates"]) -> Self:
+        return cls(*map(np.concatenate, zip(*blocks, strict=True)))
 
-    def is_unfamiliar(
-        self, least_familiarity: np.ndarray, is_sure: np.ndarray | bool
-    ) -> np.ndarray:
+    def is_unfamiliar(self, least_familiarity: np.ndarray, threshold: float) -> np.ndarray:
         """A row that is sure enough for an answer must also have the lead of such rows."""
-        (lead, best), (least_lead, least_if_sure, least_best) = (
-            self.familiarity.T,
-            least_familiarity,
-        )
-        return (lead < np.where(is_sure, least_if_sure, least_lead)) | (best < least_best)
+        lead, best = self.familiarity.T
+        least_lead, least_if_sure, least_best = least_familiarity
+        needed_lead = np.where(self.best_chance >= threshold, least_if_sure, least_lead)
+        return self.is_unread | (lead < needed_lead) | (best < least_best)
 
     def without_refused(self, least_familiarity: np.ndarray) -> Self:
         """With no chance left for the rows that are never answered."""
-        is_kept = ~(self.is_unread | self.is_unfamiliar(least_familiarity, True))
-        chances, confidence = self.chances * is_kept[:, None], self.confidence * is_kept
-        return replace(self, chances=chances, confidence=confidence)
+        kept = ~self.is_unfamiliar(least_familiarity, threshold=0)
+        chances, confidence = self.chances * kept[:, None], self.confidence * kept
+        return self._replace(chances=chances, confidence=confidence)
 
     def without_codes(self, is_barred: np.ndarray) -> Self:
-        return replace(self, chances=self.chances * ~is_barred[self.codes])
+        return self._replace(chances=self.chances * ~is_barred[self.codes])
 
     def without_leaves(self, tree: "Tree") -> Self:
-        return replace(self.without_codes(tree.is_leaf), confidence=0 * self.confidence)
+        return self.without_codes(tree.is_leaf)._replace(confidence=0 * self.confidence)
 
     def answers(self, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's level, code and probability. The level is 0 where there is no answer."""
-        levels = deepest_level(self.chances, threshold)
+        levels = _deepest_level(self.chances, threshold)
         cells = np.arange(len(levels)), levels - 1
         return levels, self.codes[cells], self.chances[cells]
+
+    def shares(self, least_familiarity: np.ndarray, threshold: float) -> tuple[float, float]:
+        """The share of rows that are answered, and the share that are unfamiliar or unread."""
+        is_unfamiliar = self.is_unfamiliar(least_familiarity, threshold)
+        return float(np.mean(self.answers(threshold)[0] > 0)), float(is_unfamiliar.mean())
 
 
 class Tree:
@@ -78,16 +87,13 @@ class Tree:
 
     def __init__(self, classes: np.ndarray, codebook: Codebook | None) -> None:
         self.codebook, self.labels = codebook, classes if codebook is None else codebook.labels
-        n_codes = len(self.labels)
-        if codebook is None:
-            self.positions, self.is_leaf = np.arange(n_codes), np.ones(n_codes, bool)
-            self.paths = self.positions[:, None]
-        else:
+        codes = np.arange(len(self.labels))
+        self.positions, self.is_leaf, self.paths = codes, codes >= 0, codes[:, None]
+        if codebook is not None:
             self.positions, self.is_leaf = codebook._positions(classes), codebook._is_leaf()
-            self.paths = codebook._paths(np.arange(n_codes))
+            self.paths, self._levels = codebook._paths(codes), codebook._levels
             self._ancestry = codebook._ancestry(classes, own=True).T.tocsr().astype(np.float64)
         self.depth = self.paths.shape[1]
-        self._levels = (self.paths >= 0).sum(axis=1)
 
     def candidates(
         self,
@@ -111,19 +117,21 @@ class Tree:
             chances = np.zeros(codes.shape)
             cells = rows, self._levels[found] - 1
             codes[cells], chances[cells] = found, sums[found, rows].clip(max=1)
-        return Candidates(codes, chances, predicted, confidence, familiarity, is_unread)
+        best = chances.max(axis=1)
+        return Candidates(codes, chances, best, predicted, confidence, familiarity, is_unread)
 
-    def is_right(self, candidates: Candidates, truth: np.ndarray) -> np.ndarray:
-        """Whether each candidate is the true code or above it. `truth` is -1 for no known code."""
-        return (candidates.codes == self.paths[truth]) & (truth >= 0)[:, None]
+    def find(self, y: ArrayLike, n_rows: int) -> np.ndarray:
+        """The true labels' positions in `labels`, with -1 for one that is none of them."""
+        truth = match_labels(y, self.labels, len(self.labels), allow_all_unseen=True).columns
+        check_same_length(len(truth), n_rows, "X")
+        return truth
 
-    def outcomes(
-        self, candidates: Candidates, truth: np.ndarray
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Chances, and whether each answer is right: of `accept`, and of `decide` if it differs."""
-        is_exact = (candidates.predicted == truth) & (truth >= 0)
-        detailed = candidates.confidence[:, None], is_exact[:, None]
-        return [detailed, (candidates.chances, self.is_right(candidates, truth))][: self.depth]
+    def outcomes(self, found: Candidates, truth: np.ndarray) -> list[Outcomes]:
+        """Those of `accept`, and then those of `decide` if there are broader answers."""
+        is_known = (truth >= 0)[:, None]
+        detailed = found.confidence[:, None], (found.predicted == truth)[:, None] & is_known
+        at_any_level = found.chances, (found.codes == self.paths[truth]) & is_known
+        return [detailed, at_any_level] if self.depth > 1 else [detailed]
 
     def left_out_by(self, listed: np.ndarray) -> np.ndarray:
         """A mask of the inner codes that a list leaves out, if it names any that is no class."""
@@ -133,7 +141,15 @@ class Tree:
         return ~self.is_leaf & ~is_listed & (is_listed & is_broader).any()
 
 
-def deepest_level(chances: np.ndarray, threshold: float) -> np.ndarray:
+def answered(outcomes: Outcomes, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the rows that get an answer, and whether each of those is right."""
+    chances, is_right = outcomes
+    levels = _deepest_level(chances, threshold)
+    rows = np.flatnonzero(levels)
+    return rows, is_right[rows, levels[rows] - 1]
+
+
+def _deepest_level(chances: np.ndarray, threshold: float) -> np.ndarray:
     """For each row, the last column that reaches the threshold, counted from 1; or 0."""
     return ((chances >= threshold) * np.arange(1, chances.shape[1] + 1)).max(axis=1)
 
@@ -154,18 +170,16 @@ def least_familiarity(held_out: Candidates, target: float, weighs_terms: bool) -
     No label is read, so the same rows can still test the promise.
     """
     lead, best = held_out.familiarity.T
-    chances = held_out.chances.max(axis=1)
-    order = np.argsort(-chances)
-    n_sure = np.sum(chances[order].cumsum() >= target * np.arange(1, len(order) + 1))
+    order = np.argsort(-held_out.best_chance)
+    n_sure = np.sum(held_out.best_chance[order].cumsum() >= target * np.arange(1, len(order) + 1))
     # The most that this refuses of the rows that the target should let pass. Off-topic texts that
     # get a sure label look much like the oddest real ones, so texts take the stricter value.
     most_refused = 0.08 if weighs_terms else 0.05
     of_sure_rows = np.quantile(lead[order[: n_sure or None]], most_refused)
     least_if_sure = min(0.625 * np.median(lead), of_sure_rows)
     low, typical = np.quantile(best, [0.01, 0.5])
-    return np.array(
-        [min(least_if_sure, np.quantile(lead, 0.05)), least_if_sure, low - max(typical - low, 2)]
-    )
+    least_lead = min(least_if_sure, np.quantile(lead, 0.05))
+    return np.array([least_lead, least_if_sure, low - max(typical - low, 2)])
 
 
 def familiar_ranges(model: BaseEstimator, X: Inputs) -> dict[str, np.ndarray]:
@@ -173,7 +187,9 @@ def familiar_ranges(model: BaseEstimator, X: Inputs) -> dict[str, np.ndarray]:
 
     Scores cannot tell: a number in the wrong unit makes most models surer.
     """
-    names, numbers = _numbers(X)
+    # A rare field of dicts, such as the count of a word, is like a sparse column.
+    fields = [field for field, count in count_fields(X).items() if 2 * count >= len(X)]
+    names, numbers = _numbers(X, fields)
     low, high = (end.reduce(numbers).astype(float) for end in (np.fmin, np.fmax))
     is_used = np.isfinite(low) & np.isfinite(high) & (low < high)
     if kinds := getattr(model, "column_kinds_", None):
@@ -186,33 +202,32 @@ def familiar_ranges(model: BaseEstimator, X: Inputs) -> dict[str, np.ndarray]:
     return {"names": names[is_used], "low": (low - reach)[is_used], "high": (high + reach)[is_used]}
 
 
-def is_out_of_range(ranges: dict[str, np.ndarray], X: Inputs) -> np.ndarray | bool:
+def rows_out_of_range(ranges: dict[str, np.ndarray], X: Inputs) -> np.ndarray:
+    """The positions of the rows that have a number outside `familiar_ranges`."""
     if not len(ranges["names"]):
-        return False
-    names, numbers = _numbers(X)
+        return np.empty(0, np.int64)
+    names, numbers = _numbers(X, ranges["names"].tolist())
     columns = find_columns(ranges["names"], names)
     values, is_there = numbers[:, columns[columns >= 0]], columns >= 0
     is_outside = (values < ranges["low"][is_there]) | (values > ranges["high"][is_there])
-    return np.asarray(is_outside.any(axis=1))
+    return np.flatnonzero(is_outside.any(axis=1))
 
 
-def _numbers(X: Inputs) -> tuple[np.ndarray, np.ndarray]:
-    """The names, or else positions, of the dense columns of numbers in X, and their values."""
+def _numbers(X: Inputs, fields: list[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+    """The names, or else positions, of X's dense columns, and their cells that are numbers."""
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         names = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
         columns = [frame.get_column(name).cast(nw.Float64).to_numpy() for name in names]
         return np.array(names, dtype=str), np.reshape(columns, (len(names), len(frame))).T
-    if (
-        isinstance(X, list | tuple)
-        and isinstance(X[0], list | tuple)
-        and set(map(type, X[0])) <= {int, float}
-    ):
-        X = np.array(X, dtype=object)
-        X = X.astype(float) if set(map(type, X.flat)) <= {int, float} else None
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "fiu":
-        return np.arange(X.shape[1]).astype(str), X
-    return np.empty(0, str), np.empty((1, 0))
+    table = as_table(X, fields) if isinstance(X, list | tuple | np.ndarray) else None
+    if table is None or table.ndim != 2 or table.dtype.kind not in "fiuO":
+        return np.empty(0, str), np.empty((1, 0))
+    if table.dtype == object:
+        is_number = np.vectorize(lambda cell: isinstance(cell, _NUMBERS), otypes=[bool])
+        table = np.where(is_number(table), table, np.nan).astype(float)
+    has_fields = len(X) > 0 and isinstance(X[0], Mapping)
+    return np.array(fields if has_fields else range(table.shape[1])).astype(str), table
 
 
 def known_shares(model: BaseEstimator, X: Inputs, n_rows: int) -> np.ndarray:
@@ -220,38 +235,33 @@ def known_shares(model: BaseEstimator, X: Inputs, n_rows: int) -> np.ndarray:
 
     It is 1 for a model that reads no text, and scikit-learn's vectorizers tell only 0 from 1.
     """
-    shares = list(_known_to_each_reader(model, X))
+    shares = list(_known_to_each_reader(model, X)) if n_rows else []
     return np.max(shares, axis=0) if shares else np.ones(n_rows)
 
 
-def _known_to_each_reader(part: BaseEstimator, X: Inputs) -> Iterator[np.ndarray]:
-    if isinstance(part, FrozenEstimator):
-        yield from _known_to_each_reader(part.estimator, X)
-    elif hasattr(part, "best_estimator_"):
-        yield from _known_to_each_reader(part.best_estimator_, X)
-    elif isinstance(part, Pipeline):
-        steps = [step for _, step in part.steps if isinstance(step, BaseEstimator)]
-        for position, step in enumerate(steps):
-            if any(map(_reads_text, [final_estimator(step), *step.get_params().values()])):
-                for earlier in steps[:position]:
-                    X = earlier.transform(X) if hasattr(earlier, "transform") else X
-                yield from _known_to_each_reader(step, X)
-                break
-    elif isinstance(part, FeatureUnion):
-        for _, branch in part.transformer_list:
+def _known_to_each_reader(model: BaseEstimator, X: Inputs) -> Iterator[np.ndarray]:
+    steps = steps_of(model)
+    position = next((at for at, step in enumerate(steps) if _reads_text(step)), None)
+    if position is None:
+        return
+    step, X = steps[position], input_of_step(model, X, position)
+    if isinstance(step, FeatureUnion):
+        for _, branch in step.transformer_list:
             yield from _known_to_each_reader(branch, X)
-    elif isinstance(part, ColumnTransformer):
-        for _, branch, key in part.transformers_:
+    elif isinstance(step, ColumnTransformer):
+        for _, branch, key in step.transformers_:
             if isinstance(key, str | int):  # as a vectorizer needs it
                 yield from _known_to_each_reader(branch, _column(X, key))
-    elif hasattr(part, "build_analyzer"):  # scikit-learn's vectorizers
-        yield np.sign(np.diff(part.transform(X).indptr))
-    elif _reads_text(part):
-        yield part._encoder.known_shares(X)
+    elif hasattr(step, "build_analyzer"):  # scikit-learn's vectorizers
+        yield np.sign(np.diff(step.transform(X).indptr))
+    else:
+        yield step._encoder.known_shares(X)
 
 
-def _reads_text(part: object) -> bool:
-    return hasattr(part, "build_analyzer") or "text" in getattr(part, "column_kinds_", {}).values()
+def _reads_text(step: object) -> bool:
+    if isinstance(step, FeatureUnion | ColumnTransformer):
+        return any(map(_reads_text, step.get_params().values()))
+    return hasattr(step, "build_analyzer") or "text" in getattr(step, "column_kinds_", {}).values()
 
 
 def _column(X: Inputs, key: str | int) -> Inputs:

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
-from skautkc._ranking import printable
+from skautkc._ranking.labels import printable
 from skautkc._validation import plain_labels
 
 _MOST_CODES = 10
-# The final model is not quite the held-out ones, so shares differ a little with no change at all.
-_ANSWERED_SLACK, _UNFAMILIAR_SLACK = 0.05, 0.03
+# The largest harmless changes of the shares answered and unfamiliar. The final model is not quite
+# the held-out ones, so they differ a little with no change at all.
+_SLACK = np.array([-0.05, 0.03])
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,12 @@ def worth_in_rows(units: np.ndarray) -> float:
     return len(units) ** 2 / max(float(sizes @ sizes), 1.0)
 
 
-def has_shifted(shares: np.ndarray, n_rows: float, expected: np.ndarray, n_held_out: float) -> bool:
-    """Each array holds the share answered and the share unfamiliar."""
-    changes = np.array([-1, 1]) * (shares - expected) - [_ANSWERED_SLACK, _UNFAMILIAR_SLACK]
+def has_shifted(shares: ArrayLike, units: np.ndarray, usual: ArrayLike, n_held_out: float) -> bool:
+    """`shares` and `usual` each hold the share answered and the share unfamiliar."""
+    limits, n_rows = np.add(usual, _SLACK), worth_in_rows(units)
     # The spread is that of the largest change that is still harmless.
-    harmless = (expected + np.array([-_ANSWERED_SLACK, _UNFAMILIAR_SLACK])).clip(0, 1)
-    errors = np.sqrt(harmless * (1 - harmless) * (1 / n_rows + 1 / n_held_out))
-    return bool((changes > 2.5 * errors + 1 / n_rows).any())
+    errors = np.sqrt((limits * (1 - limits)).clip(min=0) * (1 / n_rows + 1 / n_held_out))
+    return bool((np.sign(_SLACK) * (shares - limits) > 2.5 * errors + 1 / n_rows).any())
 
 
 def accuracy_interval(

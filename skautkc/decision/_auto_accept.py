@@ -1,66 +1,34 @@
 """A classifier that knows which of its answers need no person."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dtypes import DType
 from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from skautkc._calibration import as_logits
 from skautkc._codebook import Codebook, check_codebook
 from skautkc._held_out import check_groups, find_units
 from skautkc._migrations.decisions import upgrade_auto_accept
 from skautkc._optional import needs_extra
-from skautkc._ranking import (
-    Allowed,
-    AllowedLabels,
-    Inputs,
-    best_columns,
-    check_confidence_level,
-    check_same_length,
-    class_scores,
-    count_rows,
-    distinct_values,
-    final_estimator,
-    fitted_classes,
-    match_labels,
-    predicted_columns,
-    refuse_nan,
-    scored_blocks,
-    snapshot,
-)
+from skautkc._ranking.estimators import Inputs, Ranker, count_rows, final_estimator, rereadable
+from skautkc._ranking.labels import match_labels, refuse_nan
+from skautkc._ranking.ranks import check_confidence_level
+from skautkc._ranking.short_lists import Allowed, AllowedLabels, best_columns
 from skautkc._state import VersionedState
-from skautkc._validation import (
-    as_array,
-    check_count,
-    check_labels,
-    check_number,
-    find_columns,
-    require_two_classes,
-)
-from skautkc.decision import _audit
-from skautkc.decision._answers import (
-    EVEN_ODDS,
-    Candidates,
-    Tree,
-    familiar_ranges,
-    is_out_of_range,
-    known_shares,
-    least_familiarity,
-    measure_familiarity,
-)
-from skautkc.decision._evidence import CrossValidation, Evidence, LabelledRows
+from skautkc._validation import as_array, check_count, check_labels, check_number
+from skautkc.decision import _answers, _audit
+from skautkc.decision._answers import EVEN_ODDS, Candidates, Outcomes, Tree, answered
+from skautkc.decision._evidence import CrossValidation, LabelledRows, fit_and_hold_out
 from skautkc.decision._threshold import find_threshold
+
+# By NumPy's kind. A column that has only gaps would otherwise have no type.
+_DTYPES = {"U": nw.String, "O": nw.String, "i": nw.Int64, "f": nw.Float64, "b": nw.Boolean}
 
 
 class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
@@ -175,69 +143,43 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         """
         target = check_number(self.target_accuracy, "target_accuracy", above=0, below=1)
         level = check_confidence_level(self.confidence_level)
-        (X,) = indexable(_rereadable(X))
+        (X,) = indexable(rereadable(X))
         X = as_array(X) if count_rows(X) is None and hasattr(X, "__array__") else X
         n_rows = count_rows(X)
         labels = check_labels(y, len(X) if n_rows is None else n_rows, "y")
         if (codebook := check_codebook(self.codebook)) is not None:
             codebook._positions(labels, "y")  # to fail before the fits
-        rows = LabelledRows.read(X, labels, check_groups(groups, len(labels)))
+        rows = LabelledRows(X, labels, check_groups(groups, len(labels)))
 
-        model, evidence = self._fit_and_hold_out(rows, target)
-        classes = fitted_classes(model)
-        own_codebook = getattr(final_estimator(model), "codebook", None)
-        tree = Tree(
-            classes, codebook or (own_codebook if isinstance(own_codebook, Codebook) else None)
-        )
+        model, evidence = fit_and_hold_out(self.estimator, rows, self.cv, target, self.n_jobs)
+        classes, own = evidence.ranker.classes, getattr(final_estimator(model), "codebook", None)
+        tree = Tree(classes, codebook or (own if isinstance(own, Codebook) else None))
         temperature = evidence.temperature(match_labels(labels, classes, len(classes)).columns)
         positions, held_out = evidence.candidates(tree, temperature)
-        least = least_familiarity(held_out, target, evidence.weighs_terms)
-        best_chances = held_out.chances.max(axis=1)
-        truth = find_columns(labels[positions], tree.labels)
+        least = _answers.least_familiarity(held_out, target, evidence.weighs_terms)
+        truth = tree.find(labels, len(labels))[positions]
         units = None if rows.groups is None or rows.units is None else rows.units[positions]
         held_out = held_out.without_refused(least)
         threshold, answers_leaves = find_threshold(
             held_out, tree, truth, units, target, level, evidence.is_of_folds
         )
         held_out = held_out if answers_leaves else held_out.without_leaves(tree)
-        is_unfamiliar = held_out.is_unread | held_out.is_unfamiliar(
-            least, best_chances >= threshold
-        )
-        is_right = (held_out.predicted == truth)[held_out.confidence >= threshold]
+        _, is_right = answered(tree.outcomes(held_out, truth)[0], threshold)
 
         with self._updating() as draft:
             draft.estimator_, draft.classes_, draft._tree = model, classes, tree
             draft._estimator_revision = _revision_of(model)
-            draft._method, draft._floor = evidence.method, evidence.floor
-            draft._weighs_terms, draft._ranges = evidence.weighs_terms, familiar_ranges(model, X)
+            draft._method, draft._floor = evidence.ranker.method, evidence.floor
+            draft._ranges = _answers.familiar_ranges(model, X)
+            draft._weighs_terms, draft._least_familiarity = evidence.weighs_terms, least
             draft.temperature_, draft.threshold_ = temperature, threshold
             draft._answers_leaves, draft._refuses_unread = answers_leaves, True
-            draft._least_familiarity, draft._promise = least, (target, level)
+            draft._promise = target, level
             draft.accepted_share_ = len(is_right) / len(truth)
             draft.accepted_accuracy_ = float(is_right.mean()) if len(is_right) else np.nan
-            draft.answered_share_ = float(np.mean(held_out.answers(threshold)[0] > 0))
-            draft._unfamiliar_share = float(is_unfamiliar.mean())
+            draft.answered_share_, draft._unfamiliar_share = held_out.shares(least, threshold)
             draft._n_held_out = len(truth) if units is None else _audit.worth_in_rows(units)
         return self
-
-    def _fit_and_hold_out(
-        self, rows: LabelledRows, target: float
-    ) -> tuple[BaseEstimator, Evidence]:
-        if isinstance(self.estimator, FrozenEstimator):
-            return self.estimator.estimator, Evidence.from_frozen(self.estimator.estimator, rows)
-        if get_tags(self.estimator).input_tags.pairwise:
-            raise ValueError(
-                "A precomputed kernel cannot be split into folds here. Fit the estimator yourself, "
-                "and pass it in a FrozenEstimator, with rows that it did not train on."
-            )
-        require_two_classes(distinct_values(rows.y, "y")[0], "y")
-        splits = rows.splits(self.cv, target)  # before the fit, so that a bad cv fails at once
-        model = rows.fit_copy(self.estimator)
-        # Other splits than a number of folds say which rows must not be held out together.
-        keeps_groups = rows.groups is None or has_fit_parameter(model, "groups")
-        if hasattr(model, "cv_proba_") and keeps_groups and isinstance(self.cv, Integral):
-            return model, Evidence.from_cv_proba(model, rows)
-        return model, Evidence.from_folds(self.estimator, model, rows, splits, self.n_jobs)
 
     def accept(self, X: Inputs, *, allowed: Allowed | None = None) -> np.ndarray:
         """Whether each row's label from `predict` can be accepted unseen.
@@ -281,14 +223,13 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             - With a codebook, `title` and `title_1` to `title_k` are the titles of those codes.
         """
         now, k = self._checked(), check_count(k, "k")
-        found, lists, list_chances, unrestricted = now._read(X, allowed, min(k, len(now.classes_)))
+        found, lists, list_chances = now._read(X, allowed, min(k, len(now.classes_)))
         levels, codes, chances = found.answers(now.threshold_)
-        is_sure = unrestricted >= now.threshold_
         reasons = {
             "empty or unknown text": found.is_unread,
-            "unfamiliar": found.is_unfamiliar(now._least_familiarity, is_sure),
-            "not allowed": is_sure & (allowed is not None),
-            "more likely wrong than right": unrestricted < EVEN_ODDS,
+            "unfamiliar": found.is_unfamiliar(now._least_familiarity, now.threshold_),
+            "not allowed": (found.best_chance >= now.threshold_) & (allowed is not None),
+            "more likely wrong than right": found.best_chance < EVEN_ODDS,
         }
         reason = np.select(list(reasons.values()), list(reasons), "below the threshold")
         tree, no_answer = now._tree, levels == 0
@@ -317,62 +258,47 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         -------
         AuditReport
         """
-        now, X = self._checked(), _rereadable(X)
-        (found, *_, best_chances), (target, level) = now._read(X), now._promise
-        levels, answers, _ = found.answers(now.threshold_)
-        n_rows, expected = len(levels), (now.answered_share_, now._unfamiliar_share)
+        now, X = self._checked(), rereadable(X)
+        found, tree, (target, level) = now._read(X)[0], now._tree, now._promise
+        n_rows, expected = len(found.codes), (now.answered_share_, now._unfamiliar_share)
         if not n_rows:
             return _audit.AuditReport(0, np.nan, expected[0], np.nan, expected[1], False, target)
-        truth = None if y is None else now._find_truth(y, n_rows)
+        truth = None if y is None else tree.find(y, n_rows)
         units = find_units(X, found.predicted if truth is None else truth)
         units = np.arange(n_rows) if units is None else units
-        is_sure = best_chances >= now.threshold_
-        is_unfamiliar = found.is_unread | found.is_unfamiliar(now._least_familiarity, is_sure)
-        shares, worth = np.mean([levels > 0, is_unfamiliar], axis=1), _audit.worth_in_rows(units)
-        has_shifted = _audit.has_shifted(shares, worth, np.array(expected), now._n_held_out)
-        answered, unfamiliar = shares.tolist()
-        report = _audit.AuditReport(
-            n_rows, answered, expected[0], unfamiliar, expected[1], has_shifted, target
-        )
+        shares = found.shares(now._least_familiarity, now.threshold_)
+        has_shifted = _audit.has_shifted(shares, units, expected, now._n_held_out)
+        summary = n_rows, shares[0], expected[0], shares[1], expected[1], has_shifted, target
         if truth is None:
-            return report
-        rows, detailed = np.flatnonzero(levels), found.confidence >= now.threshold_
-        is_right = now._tree.is_right(found, truth)[rows, levels[rows] - 1]
-        accuracy, low, high = _audit.accuracy_interval(is_right, units[rows], level)
-        is_exact = (found.predicted == truth)[detailed]
-        detailed_high = _audit.accuracy_interval(is_exact, units[detailed], level)[2]
-        is_refuted = high < target or detailed_high < target
-        return replace(
-            report,
-            accuracy=accuracy,
-            low=low,
-            high=high,
-            refutes_promise=is_refuted,
-            worst_codes=_audit.worst_codes(
-                now._tree.labels, answers[rows], is_right, target, is_refuted
-            ),
-        )
+            return _audit.AuditReport(*summary)
+        promises = [answered(own, now.threshold_) for own in tree.outcomes(found, truth)]
+        intervals = [_audit.accuracy_interval(right, units[at], level) for at, right in promises]
+        is_refuted = any(high < target for _, _, high in intervals)
+        rows, is_right = promises[-1]  # of the answers at all levels
+        answers = found.answers(now.threshold_)[1][rows]
+        worst_codes = _audit.worst_codes(tree.labels, answers, is_right, target, is_refuted)
+        return _audit.AuditReport(*summary, *intervals[-1], is_refuted, worst_codes)
 
     def predict(self, X: Inputs) -> np.ndarray:
         """The estimator's label for every row, accepted or not."""
-        return self._checked().estimator_.predict(X)
+        return self._checked()._ranker.estimator.predict(X)
 
     def predict_proba(self, X: Inputs) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        return special.softmax(self._checked()._all_logits(X), axis=1)
+        return special.softmax(self._all_logits(X), axis=1)
 
     def decision_function(self, X: Inputs) -> np.ndarray:
         """The scores whose softmax is `predict_proba`. For two classes, their difference."""
-        logits = self._checked()._all_logits(X)
+        logits = self._all_logits(X)
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def _checked(self) -> Self:
         """One state for a whole call, in which the estimator is the one that was tested."""
         check_is_fitted(self)
         now = self._snapshot()
-        now.estimator_ = snapshot(now.estimator_)
-        has_more_classes = len(now.estimator_.classes_) != len(now.classes_)
-        if has_more_classes or _revision_of(now.estimator_) != now._estimator_revision:
+        ranker = now._ranker = Ranker(now.estimator_, now._method)
+        has_more_classes = len(ranker.classes) != len(now.classes_)
+        if has_more_classes or _revision_of(ranker.estimator) != now._estimator_revision:
             raise ValueError(
                 "estimator_ has changed since the threshold was found, so the promise no longer "
                 "holds. Find a new one on labelled rows that it did not train on: "
@@ -380,66 +306,48 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
             )
         return now
 
-    def _all_logits(self, X: Inputs) -> np.ndarray:
-        scores = class_scores(self.estimator_, X, self._method)
-        refuse_nan(scores)
+    def _logits(self, scores: np.ndarray) -> np.ndarray:
         return as_logits(scores, self._floor) / self.temperature_
+
+    def _all_logits(self, X: Inputs) -> np.ndarray:
+        now = self._checked()
+        return now._logits(refuse_nan(now._ranker.scores(X)))
 
     def _read(
         self, X: Inputs, allowed: Allowed | None = None, k: int = 0
-    ) -> tuple[Candidates, np.ndarray, np.ndarray, np.ndarray]:
-        """The candidates that the rules leave, and short lists of k codes with their chances.
-
-        The last array has each row's best chance, before any rule or restriction.
-        """
-        model, tree = self.estimator_, self._tree
-        restriction = None if allowed is None else AllowedLabels(allowed, self.classes_)
-        none = np.empty(0, np.int64)
-        blocks = [
-            tree.candidates(np.empty((0, len(self.classes_))), none, np.empty((0, 2)), none > 0)
-        ]
-        lists, list_chances, unrestricted = [np.empty((0, k), np.int64)], [np.empty((0, k))], [none]
-        for block, scores, mask in scored_blocks(model, X, self._method, restriction):
-            logits = as_logits(scores, self._floor) / self.temperature_
-            probabilities = special.softmax(logits, axis=1)
-            predicted = predicted_columns(model, block, scores)
-            known = np.ones(len(scores))
+    ) -> tuple[Candidates, np.ndarray, np.ndarray]:
+        """The candidates that the rules leave, and short lists of k codes with their chances."""
+        ranker, tree, restriction = self._ranker, self._tree, AllowedLabels(allowed, self.classes_)
+        blocks, lists, list_chances = [], [np.empty((0, k), np.int64)], [np.empty((0, k))]
+        for rows, block, scores in ranker.blocks(X, restriction.check_length):
+            logits, mask = self._logits(scores), restriction.mask(rows)
+            probabilities, known = special.softmax(logits, axis=1), np.ones(len(scores))
             if self._refuses_unread:
-                known = known_shares(model, block, len(scores))
-            familiarity = measure_familiarity(logits, known, self._weighs_terms)
-            familiarity[
-                np.broadcast_to(is_out_of_range(self._ranges, block), len(scores))
-            ] = -np.inf
-            signs = predicted, familiarity, known == 0
-            found = tree.candidates(probabilities, *signs)
-            unrestricted.append(found.chances.max(axis=1))
-            blocks.append(found if mask is None else tree.candidates(probabilities * mask, *signs))
+                known = _answers.known_shares(ranker.estimator, block, len(scores))
+            familiarity = _answers.measure_familiarity(logits, known, self._weighs_terms)
+            familiarity[_answers.rows_out_of_range(self._ranges, block)] = -np.inf
+            predicted = ranker.predicted(block, scores)
+            found = tree.candidates(probabilities, predicted, familiarity, known == 0)
+            if mask is not None:
+                left = tree.candidates(probabilities * mask, predicted, familiarity, known == 0)
+                found = left._replace(best_chance=found.best_chance)
+            blocks.append(found)
             if k:
                 columns = best_columns(scores, k, mask, predicted)
                 cells = np.arange(len(columns))[:, None], columns
                 lists.append(np.where(mask is None or mask[cells], tree.positions[columns], -1))
                 list_chances.append(probabilities[cells])
         found = Candidates.join(blocks).without_refused(self._least_familiarity)
-        if restriction is not None and tree.depth > 1:
+        if len(restriction.listed) and tree.depth > 1:
             found = found.without_codes(tree.left_out_by(restriction.listed))
         found = found if self._answers_leaves else found.without_leaves(tree)
-        return found, np.vstack(lists), np.vstack(list_chances), np.concatenate(unrestricted)
+        return found, np.vstack(lists), np.vstack(list_chances)
 
-    def _find_truth(self, y: ArrayLike, n_rows: int) -> np.ndarray:
-        """Positions among the tree's codes, with -1 for a label that is none of them."""
-        labels = self._tree.labels
-        truth = match_labels(y, labels, len(labels), allow_all_unseen=True).columns
-        check_same_length(len(truth), n_rows, "X")
-        return truth
-
-    def _outcomes(self, X: Inputs, y: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For `AcceptanceDisplay`: the chances of the detailed answers and whether each is right.
-
-        A second pair follows, with a column for each level, if there are broader answers.
-        """
+    def _outcomes(self, X: Inputs, y: ArrayLike) -> list[Outcomes]:
+        """For `AcceptanceDisplay`: those of `accept`, and of `decide` if it has broader answers."""
         now = self._checked()
         found = now._read(X)[0]
-        return now._tree.outcomes(found, now._find_truth(y, len(found.codes)))
+        return now._tree.outcomes(found, now._tree.find(y, len(found.codes)))
 
     @property
     def n_features_in_(self) -> int:
@@ -470,10 +378,6 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         return attributes
 
 
-def _rereadable(X: Inputs) -> Inputs:
-    return list(X) if isinstance(X, Iterator) else X
-
-
 def _revision_of(model: BaseEstimator) -> list[int]:
     """Numbers that further training changes: ours, and scikit-learn's counts of rows seen."""
     final = final_estimator(model)
@@ -485,18 +389,8 @@ def _frame_like(X: Inputs, columns: dict[str, tuple[np.ndarray, np.ndarray]]) ->
     given = nw.from_native(X, eager_only=True, pass_through=True, allow_series=True)
     is_frame = isinstance(given, nw.DataFrame | nw.Series)
     if is_frame and not given.implementation.is_pandas():
-        dtypes: dict[str, DType] = {
-            "U": nw.String(),
-            "O": nw.String(),
-            "i": nw.Int64(),
-            "f": nw.Float64(),
-            "b": nw.Boolean(),
-        }
-        cells = {
-            name: np.ma.array(values, mask=gaps).tolist()
-            for name, (values, gaps) in columns.items()
-        }
-        schema = {name: dtypes.get(values.dtype.kind) for name, (values, _) in columns.items()}
+        cells = {name: np.ma.MaskedArray(*both).tolist() for name, both in columns.items()}
+        schema = {name: _DTYPES.get(values.dtype.kind) for name, (values, _) in columns.items()}
         return nw.from_dict(cells, schema, backend=given.implementation).to_native()
     with needs_extra("tables"):
         import pandas as pd
@@ -504,9 +398,8 @@ def _frame_like(X: Inputs, columns: dict[str, tuple[np.ndarray, np.ndarray]]) ->
     def column(values: np.ndarray, gaps: np.ndarray) -> ArrayLike:
         if values.dtype.kind in "iu":
             return pd.arrays.IntegerArray(values, gaps.copy())
-        return np.where(
-            gaps, np.array(None, values.dtype if values.dtype.kind in "fMm" else object), values
-        )
+        gap = np.array(None, values.dtype if values.dtype.kind in "fMm" else object)
+        return np.where(gaps, gap, values)
 
     index = X.index if is_frame else None
     return pd.DataFrame({name: column(*both) for name, both in columns.items()}, index, copy=False)

@@ -1,8 +1,7 @@
 """Which parts of a row raise each of its best labels."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 
 import narwhals.stable.v2 as nw
@@ -10,36 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from skautkc._columns import check_rows
-from skautkc._ranking import (
-    Inputs,
-    class_scores,
-    fitted_classes,
-    row_blocks,
-    snapshot,
-    usable_method,
-)
+from skautkc._ranking.estimators import Inputs, Ranker, as_table, count_fields, rereadable, steps_of
 from skautkc._validation import as_array, check_count, find_columns, is_auto, plain_labels
 from skautkc._warn import warn_user
-from skautkc.decision._parts import (
-    ArrayParts,
-    Change,
-    FrameParts,
-    Parts,
-    RecordParts,
-    SparseParts,
-    TextParts,
-)
+from skautkc.decision import _parts
+from skautkc.decision._parts import Change, Parts
 from skautkc.metrics import predict_top_k
 
 Explanation = dict[Hashable, dict[Hashable, float]]
 
-_MOST_DONORS, _FEW_ROWS, _BATCH_VALUES, _BATCH_ROWS = 32, 10, 2**21, 2**14
-_FEW_WORDS = 100
+_FEW_ROWS, _FEW_WORDS, _BATCH_VALUES, _BATCH_ROWS = 10, 100, 2**21, 2**14
 
 
 def explain_ranking(
@@ -105,48 +86,38 @@ def explain_ranking(
     {'refund': ['refund']}
     """
     check_count(n_reasons, "n_reasons")
-    X = list(X) if isinstance(X, Iterator) else X
-    estimator = snapshot(estimator)
-    classes, method = fitted_classes(estimator), usable_method(estimator)
-    labels, _ = predict_top_k(estimator, X, k, response_method=method)
-    columns = find_columns(labels.ravel(), classes).reshape(labels.shape)
-    parts = _find_parts(estimator, X, background, text_features, feature_names)
+    X, ranker = rereadable(X), Ranker.usable(estimator)
+    labels, _ = predict_top_k(ranker.estimator, X, k, response_method=ranker.method)
+    if not len(labels):
+        return []
+    columns = find_columns(labels.ravel(), ranker.classes).reshape(labels.shape)
+    parts = _find_parts(ranker.estimator, X, background, text_features, feature_names)
+    leads = np.vstack([_leads(ranker, own, columns[rows]) for rows, _, own in ranker.blocks(X)])
+    batch_size = int(np.clip(_BATCH_VALUES // (parts.width + len(ranker.classes)), 1, _BATCH_ROWS))
 
-    leads = np.empty(columns.shape)
-    start = 0
-    for block in row_blocks(X, len(classes)):
-        scores = class_scores(estimator, block, method)
-        rows = slice(start, start := start + len(scores))
-        leads[rows] = _leads(scores, columns[rows], method)
-
-    batch_size = int(np.clip(_BATCH_VALUES // (parts.width + len(classes)), 1, _BATCH_ROWS))
-
-    def try_out(changes: Iterable[Change]) -> Iterator[tuple[list[Change], np.ndarray]]:
-        changes = iter(changes)
+    def try_out(changes: Iterator[Change]) -> Iterator[tuple[list[Change], np.ndarray]]:
         while batch := list(islice(changes, batch_size)):
-            yield batch, class_scores(estimator, parts.apply(batch), method)
+            yield batch, ranker.scores(parts.apply(batch))
 
     def changes_of(row: int) -> Iterator[Change]:
         for _, group in groupby(parts.changes(row), lambda change: change.column):
             own = list(group)
             if len(own) > _FEW_WORDS:
-                [(_, [scores])] = try_out([replace(own[0], word="")])
-                slopes = _slopes(scores, columns[row], method)
+                [scores] = ranker.scores(parts.apply([own[0]._replace(word="")]))
+                slopes = _slopes(ranker, scores, columns[row])
                 own = _promising(own, try_out(own[0].passages()), slopes, 3 * n_reasons)
             yield from own
 
-    def changed_leads() -> Iterator[tuple[Change, np.ndarray]]:
+    def losses() -> Iterator[tuple[Change, np.ndarray]]:
         for batch, scores in try_out(chain.from_iterable(map(changes_of, range(len(labels))))):
-            own_columns = columns[[change.row for change in batch]]
-            yield from zip(batch, _leads(scores, own_columns, method), strict=True)
+            rows = [change.row for change in batch]
+            with np.errstate(invalid="ignore"):  # An infinite lead that stays so has no effect.
+                lost = leads[rows] - _leads(ranker, scores, columns[rows])
+            yield from zip(batch, lost, strict=True)
 
     explanations: list[Explanation] = [{label: {} for label in plain_labels(own)} for own in labels]
-    for row, results in groupby(changed_leads(), lambda pair: pair[0].row):
-        losses: dict[Hashable, list[np.ndarray]] = defaultdict(list)
-        with np.errstate(invalid="ignore"):  # An infinite lead that stays so has no effect.
-            for change, lead in results:
-                losses[change.name].append(leads[row] - lead)
-        explanations[row] = _strongest(labels[row], losses, leads[row], n_reasons)
+    for row, results in groupby(losses(), lambda pair: pair[0].row):
+        explanations[row] = _strongest(labels[row], results, leads[row], n_reasons)
     return explanations
 
 
@@ -173,18 +144,18 @@ def _promising(
     return [words[at] for at in np.unique(np.argsort(-promise, axis=0)[:count])]
 
 
-def _slopes(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:
+def _slopes(ranker: Ranker, scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """How the lead of each of the given columns follows each of one row's scores."""
     is_own = np.arange(len(scores))[:, None] == columns
-    if method != "decision_function":
+    if not ranker.is_raw:
         return is_own.astype(float)
     return is_own - special.softmax(np.where(is_own, -np.inf, scores.clip(-1e30, 1e30)[:, None]), 0)
 
 
-def _leads(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:
+def _leads(ranker: Ranker, scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """How far each of the given columns is ahead of all the others in its row."""
     leads = np.take_along_axis(scores, columns, axis=1).astype(float)
-    if method == "decision_function":
+    if ranker.is_raw:
         for place in range(columns.shape[1]):
             is_own = np.arange(scores.shape[1]) == columns[:, [place]]
             leads[:, place] -= special.logsumexp(np.where(is_own, -np.inf, scores), axis=1)
@@ -192,21 +163,19 @@ def _leads(scores: np.ndarray, columns: np.ndarray, method: str) -> np.ndarray:
 
 
 def _strongest(
-    labels: np.ndarray, losses: dict[Hashable, list[np.ndarray]], leads: np.ndarray, count: int
+    labels: np.ndarray, losses: Iterable[tuple[Change, np.ndarray]], leads: np.ndarray, count: int
 ) -> Explanation:
-    names = list(losses)
-    effects = np.array([sum(losses[name]) / len(losses[name]) for name in names])
-    effects = effects.reshape(len(names), len(labels))
+    by_part: dict[Hashable, list[np.ndarray]] = defaultdict(list)
+    for change, loss in losses:
+        by_part[change.name].append(loss)
+    names, effects = list(by_part), np.array([sum(own) / len(own) for own in by_part.values()])
     # The same row scores a little differently in another batch.
     noise = 1e-5 * np.max(np.abs(leads), where=np.isfinite(leads), initial=0)
-    return {
-        label: {
-            names[i]: float(own[i])
-            for i in np.argsort(-own, kind="stable")[:count]
-            if own[i] > noise
-        }
-        for label, own in zip(plain_labels(labels), effects.T, strict=True)
-    }
+    explanation: Explanation = {}
+    for label, own in zip(plain_labels(labels), effects.T, strict=True):
+        best = np.argsort(-own, kind="stable")[:count]
+        explanation[label] = {names[i]: float(own[i]) for i in best if own[i] > noise}
+    return explanation
 
 
 def _find_parts(
@@ -217,51 +186,29 @@ def _find_parts(
     feature_names: ArrayLike | None,
 ) -> Parts:
     if sparse.issparse(X):
-        return SparseParts(X, _column_names(feature_names, X.shape[1]))
+        return _parts.SparseParts(X, _column_names(feature_names, X.shape[1]))
+    others = X if background is None else background
+    kind: Callable[..., Parts]
+    names: Sequence[Hashable]
     if nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
-        texts = _text_columns(estimator, text_features, frame.columns)
-        if len(texts) == frame.shape[1] or not _needs_donors(estimator, background, len(frame)):
-            return FrameParts(frame, None, texts)
-        donors = nw.from_native(X if background is None else background, pass_through=True)
-        if not isinstance(donors, nw.DataFrame) or not set(frame.columns) <= set(donors.columns):
-            raise ValueError("background must be a frame with all the columns of X.")
-        return FrameParts(frame, donors[_donor_rows(len(donors))][:, frame.columns], texts)
-    if isinstance(X, list | tuple) and isinstance(X[0], Mapping):
-        records = check_rows([*X, *(() if background is None else background)])
-        table, fields = np.asarray(records.data), np.asarray(records.names).tolist()
-        own, others = table[: len(X)], table if background is None else table[len(X) :]
-        texts = _text_columns(estimator, text_features, fields)
-        if len(texts) == len(fields) or not _needs_donors(estimator, background, len(X)):
-            return RecordParts(own, None, fields, texts)
-        return RecordParts(own, others[_donor_rows(len(others))], fields, texts)
-    array = _as_table(X)
-    if array.ndim == 1 and any(isinstance(text, str) for text in array):
-        return TextParts(X)
-    if array.ndim != 2:
-        raise ValueError(
-            f"explain_ranking takes texts or a table with a column for each feature, but X has "
-            f"shape {array.shape}. It cannot explain images."
-        )
-    names = _column_names(feature_names, array.shape[1])
+        kind, table = _parts.FrameParts, nw.from_native(X, eager_only=True)
+        names = table.columns
+    elif count_fields(X):
+        names = list(count_fields([*X, *others]))  # Either may leave out a field.
+        kind, table = _parts.RecordParts, as_table(X, names)
+    else:
+        kind, table = _parts.ArrayParts, as_table(X)
+        if table.ndim == 1 and any(isinstance(text, str) for text in table):
+            return _parts.TextParts(X)
+        if table.ndim != 2:
+            raise ValueError(
+                f"explain_ranking takes texts or a table with a column for each feature, but X has "
+                f"shape {table.shape}. It cannot explain images."
+            )
+        names = _column_names(feature_names, table.shape[1])
     texts = _text_columns(estimator, text_features, names)
-    if len(texts) == array.shape[1] or not _needs_donors(estimator, background, len(array)):
-        return ArrayParts(array, None, names, texts)
-    pool = array if background is None else _as_table(background)
-    if pool.shape[1:] != array.shape[1:]:
-        raise ValueError(
-            f"background must have the {len(names)} columns of X, got shape {pool.shape}."
-        )
-    return ArrayParts(array, pool[_donor_rows(len(pool))], names, texts)
-
-
-def _as_table(X: Inputs) -> np.ndarray:
-    """An array in which the numbers of a list have not become strings."""
-    if isinstance(X, list | tuple):
-        cells = np.array(X, dtype=object)
-        if any(isinstance(cell, str) for cell in cells.flat):
-            return cells
-    return as_array(X)
+    is_compared = len(texts) < len(names) and _needs_donors(estimator, background, len(table))
+    return kind(table, names, texts, others if is_compared else None)
 
 
 def _needs_donors(estimator: BaseEstimator, background: Inputs, n_rows: int) -> bool:
@@ -281,12 +228,6 @@ def _needs_donors(estimator: BaseEstimator, background: Inputs, n_rows: int) -> 
     return True
 
 
-def _donor_rows(n_rows: int) -> np.ndarray:
-    if n_rows == 0:
-        raise ValueError("background has no rows.")
-    return np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_DONORS), replace=False)
-
-
 def _column_names(feature_names: ArrayLike | None, n_columns: int) -> Sequence[Hashable]:
     if feature_names is None:
         return range(n_columns)
@@ -301,31 +242,18 @@ def _column_names(feature_names: ArrayLike | None, n_columns: int) -> Sequence[H
 def _text_columns(
     estimator: BaseEstimator, text_features: Sequence[Hashable] | str, names: Sequence[Hashable]
 ) -> list[int]:
-    positions = {name: position for position, name in enumerate(names)}
     if is_auto(text_features):
-        final, is_direct = _model_inside(estimator)
-        kinds = getattr(final, "column_kinds_", {})
+        steps = steps_of(estimator)
+        while hasattr(steps[-1], "estimator_"):  # a wrapper, such as AutoAcceptClassifier
+            steps[-1:] = steps_of(steps[-1].estimator_)
+        kinds = getattr(steps[-1], "column_kinds_", {})
         # A model that was fitted on an array knows its columns by position, but earlier steps of
         # a Pipeline may have moved them.
-        by_position = kinds if is_direct else {}
-        by_name: dict[Hashable, str] = {
-            name: kind for name, kind in kinds.items() if isinstance(name, str)
-        }
-        return [i for n, i in positions.items() if by_name.get(n, by_position.get(i, "")) == "text"]
+        by_position = kinds if len(steps) == 1 else {}
+        by_name = {name: kind for name, kind in kinds.items() if isinstance(name, str)}
+        return [at for at, n in enumerate(names) if by_name.get(n, by_position.get(at)) == "text"]
     wanted = [text_features] if isinstance(text_features, str) else list(text_features)
-    known: dict[Hashable, int] = {position: position for position in range(len(names))}
-    known |= positions
+    known = {key: at for keys in (range(len(names)), names) for at, key in enumerate(keys)}
     if unknown := [name for name in wanted if name not in known]:
         raise ValueError(f"text_features has {unknown[0]!r}, which is not a column of X.")
     return sorted({known[name] for name in wanted})
-
-
-def _model_inside(estimator: BaseEstimator) -> tuple[BaseEstimator, bool]:
-    """The classifier inside any wrappers, and whether it gets X untransformed."""
-    if isinstance(estimator, Pipeline):
-        model, is_direct = _model_inside(estimator[-1])
-        return model, is_direct and len(estimator) == 1
-    if isinstance(estimator, FrozenEstimator):
-        return _model_inside(estimator.estimator)
-    inner = getattr(estimator, "best_estimator_", getattr(estimator, "estimator_", None))
-    return (estimator, True) if inner is None else _model_inside(inner)

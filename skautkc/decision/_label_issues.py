@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skautkc._ranking import are_probabilities, rank_scores, read_scores
+from skautkc._ranking.labels import warn_of_labels_without_column
+from skautkc._ranking.ranks import read_probabilities
 
 
 class LabelIssues(NamedTuple):
@@ -56,27 +57,16 @@ def find_label_issues(
     >>> issues.rows.tolist(), issues.suggested.tolist()
     ([3, 1], ['cat', 'dog'])
     """
-    proba, is_scored = _without_gaps(proba)
-    probabilities, truth = read_scores(y, proba, labels, "proba")
-    ranks = rank_scores(probabilities, truth)
-    if not are_probabilities(probabilities):
-        raise ValueError(
-            "proba must hold probabilities: no negative values, and rows that sum to 1. Pass the "
-            "output of predict_proba, not of decision_function."
-        )
-    rows = np.flatnonzero(((ranks.best > 1) | (truth.columns < 0)) & is_scored)
-    suggested, given = probabilities.argmax(axis=1)[rows], truth.columns[rows]
-    own = np.where(given >= 0, probabilities[rows, given], 0.0)
-    is_alone = (np.bincount(truth.codes)[truth.codes[rows]] == 1) & (given >= 0)
-    order = np.lexsort([-probabilities[rows, suggested].astype(float), own, is_alone])
-    return LabelIssues(rows[order], truth.column_labels[suggested[order]], own[order])
-
-
-def _without_gaps(proba: ArrayLike) -> tuple[ArrayLike, np.ndarray | bool]:
-    """Even probabilities for the rows that have none, and which rows had some."""
-    if not (isinstance(proba, np.ndarray) and proba.ndim == 2 and proba.dtype.kind == "f"):
-        return proba, True
-    is_scored = np.asarray(~np.isnan(proba).all(axis=1))
-    if is_scored.all() or not is_scored.any():
-        return proba, True
-    return np.where(is_scored[:, None], proba, 1 / proba.shape[1]), is_scored
+    is_scored = np.True_
+    if isinstance(proba, np.ndarray) and proba.ndim == 2 and proba.dtype.kind == "f":
+        is_scored = ~np.isnan(proba).all(axis=1)
+        if is_scored.any() and not is_scored.all():
+            proba = np.where(is_scored[:, None], proba, 1 / proba.shape[1])
+    proba, truth = read_probabilities(y, proba, labels, "proba")
+    warn_of_labels_without_column(truth)
+    has_column, best = truth.columns >= 0, proba.max(axis=1).astype(float)
+    given = np.where(has_column, proba[np.arange(len(proba)), truth.columns], 0.0)
+    is_alone = (np.bincount(truth.codes)[truth.codes] == 1) & has_column
+    rows = np.flatnonzero((best > given) & is_scored)
+    rows = rows[np.lexsort([-best[rows], given[rows], is_alone[rows]])]
+    return LabelIssues(rows, truth.column_labels[proba.argmax(axis=1)[rows]], given[rows])

@@ -2,17 +2,17 @@
 
 import re
 import string
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from skautkc._ranking import Inputs
+from skautkc._ranking.estimators import Inputs, as_table
 
-MOST_WORDS, MOST_CHARACTERS = 2000, 100_000
+_MOST_WORDS, _MOST_CHARACTERS, _MOST_DONORS = 2000, 100_000, 32
 _PASSAGE_WORDS, _PASSAGE_CHARACTERS = 20, 200
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a part
 _BREAKS = (
@@ -24,18 +24,17 @@ _LETTERS = rf"[^\s{_BREAKS}{_UNSPACED}]+"
 _WORD = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:['\u2019]{_LETTERS})*")
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """One way to leave a part out of a row."""
 
     row: int
     name: Hashable
     """The part, as the user knows it. Changes of one name are averaged."""
-    column: int = -1
-    donor: int | None = None
-    """The row of the background whose value the cell takes. None makes it missing."""
+    column: int
+    donor: int = 0
+    """The row of the background, if there is one, whose value the cell takes."""
     word: str | None = None
-    text: str = field(default="", repr=False)
+    text: str = ""
     """What the word is deleted from: the whole cell, or a passage of it."""
     is_passage: bool = False
 
@@ -53,38 +52,51 @@ class Change:
             piece = words[first : first + _PASSAGE_WORDS]
             text = self.text[piece[0].start() : piece[-1].end()]
             for word in ["", *_words(text)]:
-                yield replace(self, word=word, text=text, is_passage=True)
+                yield self._replace(word=word, text=text, is_passage=True)
 
 
-class Parts(Protocol):
-    width: int
-    """About how many values a copy of a row holds."""
+class Parts(ABC):
+    """The columns of a table, and the words of those whose cells are in `texts`."""
 
-    def changes(self, row: int) -> list[Change]: ...
+    def __init__(
+        self, names: Sequence[Hashable], texts: dict[int, list[object]], n_donors: int = 1
+    ) -> None:
+        self._names, self._texts, self._n_donors = names, texts, n_donors
+        lengths = (len(str(text)) for column in texts.values() for text in column)
+        self.width = len(names) + max(lengths, default=0)  # about how many values a row holds
 
+    def changes(self, row: int) -> Iterator[Change]:
+        for column, name in enumerate(self._names):
+            if column not in self._texts:
+                yield from (Change(row, name, column, donor) for donor in range(self._n_donors))
+            elif isinstance(text := self._texts[column][row], str):
+                for word in _checked_words(text, row):
+                    part = word if name is None else f"{name}: {word}"
+                    yield Change(row, part, column, word=word, text=text)
+
+    @abstractmethod
     def apply(self, changes: Sequence[Change]) -> Inputs:
         """Input for the estimator, with a row for each change."""
 
+    def _edited(self, column: int, changes: Sequence[Change]) -> list[object]:
+        return [change.edit(column, self._texts[column][change.row]) for change in changes]
 
-class TextParts:
+
+class TextParts(Parts):
     """The words of a list of texts."""
 
     def __init__(self, texts: Inputs) -> None:
-        self._given, self._texts = texts, list(texts)
-        self.width = max((len(text) for text in self._texts if isinstance(text, str)), default=1)
-
-    def changes(self, row: int) -> list[Change]:
-        return _word_changes(row, -1, self._texts[row], "")
+        super().__init__([None], {0: list(texts)})
+        self._given = nw.from_native(texts, series_only=True, pass_through=True)
 
     def apply(self, changes: Sequence[Change]) -> Inputs:
-        texts = [change.edit(-1, self._texts[change.row]) for change in changes]
-        if nw.dependencies.is_into_series(self._given):
-            series = nw.from_native(self._given, series_only=True)
-            return nw.new_series(series.name, texts, backend=series.implementation).to_native()
-        return np.array(texts, dtype=object) if isinstance(self._given, np.ndarray) else texts
+        texts, given = self._edited(0, changes), self._given
+        if isinstance(given, nw.Series):
+            return nw.new_series(given.name, texts, backend=given.implementation).to_native()
+        return np.array(texts, dtype=object) if isinstance(given, np.ndarray) else texts
 
 
-class SparseParts:
+class SparseParts(Parts):
     """The stored values of a sparse matrix, which are left out by making them 0."""
 
     def __init__(self, X: Inputs, names: Sequence[Hashable]) -> None:
@@ -92,48 +104,40 @@ class SparseParts:
         self._X.sum_duplicates()
         self.width = int(np.diff(self._X.indptr).max())
 
-    def changes(self, row: int) -> list[Change]:
+    def changes(self, row: int) -> Iterator[Change]:
         columns = self._X.indices[self._X.indptr[row] : self._X.indptr[row + 1]]
-        return [Change(row, self._names[column], column) for column in columns.tolist()]
+        return (Change(row, self._names[column], column) for column in columns.tolist())
 
     def apply(self, changes: Sequence[Change]) -> Inputs:
-        copies = self._X[[change.row for change in changes]]
-        columns = np.repeat([change.column for change in changes], np.diff(copies.indptr))
-        copies.data[copies.indices == columns] = 0
+        rows, columns, _ = _positions(changes)
+        copies = self._X[rows]
+        copies.data[copies.indices == columns.repeat(np.diff(copies.indptr))] = 0
         copies.eliminate_zeros()
         return copies
 
 
-class ArrayParts:
-    """The columns of an array."""
+class ArrayParts(Parts):
+    """The columns of an array. Without a background, one is left out by making it missing."""
 
     def __init__(
-        self,
-        X: np.ndarray,
-        background: np.ndarray | None,
-        names: Sequence[Hashable],
-        text_columns: Collection[int],
+        self, X: np.ndarray, names: Sequence[Hashable], texts: list[int], background: Inputs
     ) -> None:
-        self._X, self._background = X, background
-        self._names, self._text_columns = names, text_columns
-        self.width = X.shape[1]
-
-    def changes(self, row: int) -> list[Change]:
-        texts = {column: self._X[row, column] for column in self._text_columns}
-        return _table_changes(row, self._names, texts, self._background)
+        gaps = np.full((1, len(names)), np.nan, X.dtype if X.dtype.kind == "f" else float)
+        pool = gaps if background is None else as_table(background, names)
+        if pool.shape[1:] != X.shape[1:]:
+            raise ValueError(
+                f"background must have the {len(names)} columns of X, got shape {pool.shape}."
+            )
+        self._X, self._donors = X, pool[_donor_rows(len(pool))]
+        super().__init__(names, {at: X[:, at].tolist() for at in texts}, len(self._donors))
 
     def apply(self, changes: Sequence[Change]) -> Inputs:
-        fill = np.nan if self._background is None else self._background
-        dtype = np.result_type(self._X, fill) if self._X.dtype.kind in "fiub" else object
-        copies = self._X[[change.row for change in changes]].astype(dtype)
-        for copy, change in zip(copies, changes, strict=True):
-            if change.word is not None:
-                for column in self._text_columns:
-                    copy[column] = change.edit(column, copy[column])
-            elif self._background is None:
-                copy[change.column] = np.nan
-            else:
-                copy[change.column] = self._background[change.donor, change.column]
+        rows, columns, donors = _positions(changes)
+        dtype = np.result_type(self._X, self._donors) if self._X.dtype.kind in "fiub" else object
+        copies = self._X[rows].astype(dtype)
+        copies[np.arange(len(rows)), columns] = self._donors[donors, columns]
+        for column in self._texts:
+            copies[:, column] = self._edited(column, changes)
         return copies
 
 
@@ -144,82 +148,64 @@ class RecordParts(ArrayParts):
         return [dict(zip(self._names, row, strict=True)) for row in super().apply(changes)]
 
 
-def _joined(X: nw.DataFrame, background: nw.DataFrame) -> nw.DataFrame:
-    """A few rows may hold whole numbers where others hold fractions."""
-    pairs = zip(X.columns, X.schema.dtypes(), background.schema.dtypes(), strict=True)
-    unlike = [name for name, a, b in pairs if a != b and a.is_numeric() and b.is_numeric()]
-    as_floats = [nw.col(name).cast(nw.Float64) for name in unlike]
-    return nw.concat(
-        [part.with_columns(*as_floats) if unlike else part for part in (X, background)]
-    )
-
-
-class FrameParts:
+class FrameParts(Parts):
     """The columns of a frame, which keep their types."""
 
     def __init__(
-        self, X: nw.DataFrame, background: nw.DataFrame | None, text_columns: Collection[int]
+        self, X: nw.DataFrame, names: list[str], texts: list[int], background: Inputs
     ) -> None:
-        self._n_rows, self._background, self._names = len(X), background, X.columns
-        self._pool = X if background is None else _joined(X, background)
-        self._texts = {column: X.get_column(X.columns[column]).to_list() for column in text_columns}
-        lengths = (len(str(text)) for texts in self._texts.values() for text in texts)
-        self.width = len(self._names) + max(lengths, default=0)
-
-    def changes(self, row: int) -> list[Change]:
-        texts = {column: texts[row] for column, texts in self._texts.items()}
-        return _table_changes(row, self._names, texts, self._background)
+        self._n_rows, self._pool = len(X), X if background is None else _with_donors(X, background)
+        cells = {column: X.get_column(names[column]).to_list() for column in texts}
+        super().__init__(names, cells, max(len(self._pool) - len(X), 1))
 
     def apply(self, changes: Sequence[Change]) -> Inputs:
-        rows = np.array([change.row for change in changes])
-        columns = np.array([change.column for change in changes])
-        donors = self._n_rows + np.array([change.donor or 0 for change in changes])
+        rows, columns, donors = _positions(changes)
         copies = nw.maybe_reset_index(self._pool[rows])
-        backend = copies.implementation
+        backend, names = copies.implementation, copies.columns
         edited: list[nw.Series | nw.Expr] = []
         for column in {*columns.tolist(), *self._texts}:
-            name, is_changed = self._names[column], columns == column
+            name, is_changed = names[column], columns == column
             if column in self._texts:
-                texts = [change.edit(column, self._texts[column][change.row]) for change in changes]
-                edited.append(nw.new_series(name, texts, backend=backend))
-            elif self._background is None:
+                edited.append(nw.new_series(name, self._edited(column, changes), backend=backend))
+            elif len(self._pool) == self._n_rows:
                 is_kept = nw.new_series("is_kept", ~is_changed, backend=backend)
                 edited.append(nw.when(is_kept).then(copies.get_column(name)).alias(name))
             else:
-                edited.append(self._pool.get_column(name)[np.where(is_changed, donors, rows)])
+                sources = np.where(is_changed, self._n_rows + donors, rows)
+                edited.append(self._pool.get_column(name)[sources])
         return copies.with_columns(edited).to_native()
 
 
-def _table_changes(
-    row: int,
-    names: Sequence[Hashable],
-    texts: dict[int, object],
-    background: np.ndarray | nw.DataFrame | None,
-) -> list[Change]:
-    donors = [None] if background is None else range(len(background))
-    changes: list[Change] = []
-    for column, name in enumerate(names):
-        if column in texts:
-            changes += _word_changes(row, column, texts[column], f"{name}: ")
-        else:
-            changes += (Change(row, name, column, donor) for donor in donors)
-    return changes
+def _with_donors(X: nw.DataFrame, background: Inputs) -> nw.DataFrame:
+    pool = nw.from_native(background, pass_through=True)
+    if not isinstance(pool, nw.DataFrame) or not set(X.columns) <= set(pool.columns):
+        raise ValueError("background must be a frame with all the columns of X.")
+    donors = pool[_donor_rows(len(pool))][:, X.columns]
+    # A few rows may hold whole numbers where others hold fractions.
+    pairs = zip(X.columns, X.schema.dtypes(), donors.schema.dtypes(), strict=True)
+    unlike = [name for name, a, b in pairs if a != b and a.is_numeric() and b.is_numeric()]
+    as_floats = [nw.col(name).cast(nw.Float64) for name in unlike]
+    return nw.concat([part.with_columns(*as_floats) if unlike else part for part in (X, donors)])
 
 
-def _word_changes(row: int, column: int, text: object, prefix: str) -> list[Change]:
-    if not isinstance(text, str):
-        return []
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(
-            f"Row {row} has a text of {len(text):,} characters. At most {MOST_CHARACTERS:,} can be "
-            "explained."
-        )
-    if len(words := _words(text)) > MOST_WORDS:
-        raise ValueError(
-            f"Row {row} has a text of {len(words)} distinct words. At most {MOST_WORDS} can be "
-            "explained."
-        )
-    return [Change(row, prefix + word, column, word=word, text=text) for word in words]
+def _donor_rows(n_rows: int) -> np.ndarray:
+    if n_rows == 0:
+        raise ValueError("background has no rows.")
+    return np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_DONORS), replace=False)
+
+
+def _positions(changes: Sequence[Change]) -> np.ndarray:
+    return np.transpose([(change.row, change.column, change.donor) for change in changes])
+
+
+def _checked_words(text: str, row: int) -> list[str]:
+    if len(text) > _MOST_CHARACTERS:
+        size = f"{len(text):,} characters. At most {_MOST_CHARACTERS:,}"
+    elif len(words := _words(text)) > _MOST_WORDS:
+        size = f"{len(words)} distinct words. At most {_MOST_WORDS}"
+    else:
+        return words
+    raise ValueError(f"Row {row} has a text of {size} can be explained.")
 
 
 def _words(text: str) -> list[str]:

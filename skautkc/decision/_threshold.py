@@ -12,12 +12,13 @@ false pass then needs a false pass of whichever misses the target, so that spend
 """
 
 import math
+from bisect import bisect
 
 import numpy as np
 from scipy import special
 
 from skautkc._warn import warn_user
-from skautkc.decision._answers import EVEN_ODDS, Candidates, Tree, deepest_level
+from skautkc.decision._answers import EVEN_ODDS, Candidates, Outcomes, Tree, answered
 
 _MOST_CANDIDATES = 200
 # Confidences closer than this are a tie, which a threshold must not split.
@@ -62,17 +63,15 @@ def find_threshold(
 class ThresholdSearch:
     """Held-out rows' answers and errors, counted at each candidate threshold.
 
-    Each promise is a pair of arrays of shape (n_rows, n_levels): the chances of a row's possible
-    answers, of which it gets the last that reaches the threshold, and whether each is right. The
-    first promise is the one with the fewest answers.
+    There are outcomes for each promise, and the first is the one with the fewest answers.
     """
 
     def __init__(
         self,
-        promises: list[tuple[np.ndarray, np.ndarray]],
+        promises: list[Outcomes],
         groups: np.ndarray | None,
         allowance: float,
-        doubt: float = 0.0,
+        doubt: float = 0,
     ) -> None:
         self._allowance, self._doubt = allowance, doubt
         chances = np.hstack([chances for chances, _ in promises])
@@ -80,28 +79,23 @@ class ThresholdSearch:
         wanted = np.ceil(np.linspace(0, len(falling), _MOST_CANDIDATES + 1)[1:]).astype(int) - 1
         values = np.unique(falling[wanted[wanted >= 0]])[::-1]
         self._values = (values - 10.0**-_DECIMALS / 2).clip(min=EVEN_ODDS)
-        counted = [self._count(*promise, groups) for promise in promises]
+        counted = [self._count(promise, groups) for promise in promises]
         # Each has a row for each promise and a column for each candidate.
         self._counts, self._errors, self._independent = np.stack(counted, axis=1)
 
-    def _count(
-        self, chances: np.ndarray, is_right: np.ndarray, groups: np.ndarray | None
-    ) -> np.ndarray:
+    def _count(self, outcomes: Outcomes, groups: np.ndarray | None) -> np.ndarray:
         """At each candidate: the answers, their error rate, and what they are worth in rows."""
-        found = np.zeros((5, len(self._values)))
+        (counts, errors), clustering = np.zeros((2, len(self._values))), []
         for i, value in enumerate(self._values):
-            levels = deepest_level(chances, value)
-            rows = np.flatnonzero(levels)
+            rows, is_right = answered(outcomes, value)
             if len(rows):
-                errors = ~is_right[rows, levels[rows] - 1]
-                found[:2, i] = len(rows), errors.mean()
+                counts[i], errors[i] = len(rows), np.mean(~is_right)
                 if groups is not None:
-                    found[2:, i] = _clustering(errors, groups[rows])
-        counts, independent = found[0], found[0].copy()
-        if groups is not None and counts.any():
-            some = counts > 0
-            independent[some] /= _inflation(found[2:, some], self._allowance)
-        return np.array([counts, found[1], independent])
+                    clustering.append(_clustering(~is_right, groups[rows]))
+        independent = counts.copy()
+        if clustering:
+            independent[counts > 0] /= _inflation(np.transpose(clustering), self._allowance)
+        return np.array([counts, errors, independent])
 
     def lowest_threshold(self, target: float) -> float:
         """It is infinite if none passes."""
@@ -120,14 +114,9 @@ class ThresholdSearch:
 
     def reachable_accuracy(self, missed_target: float) -> float:
         """A target in thousandths that can be met, where one thousandth more cannot."""
-        met, missed = 0, int(np.ceil(1000 * missed_target))
-        while missed - met > 1:
-            middle = (met + missed) // 2
-            if np.isinf(self.lowest_threshold(middle / 1000)):
-                missed = middle
-            else:
-                met = middle
-        return met / 1000
+        targets = np.arange(1, math.ceil(1000 * missed_target)) / 1000
+        n_met = bisect(targets, False, key=lambda target: math.isinf(self.lowest_threshold(target)))
+        return n_met / 1000
 
     def _shares(self, target: float) -> np.ndarray:
         """Equal shares for ever fewer rows, down to the fewest that could pass at all."""

@@ -24,7 +24,7 @@ from skautkc._columns import Table
 from skautkc._held_out import Split
 from skautkc._optional import require_torch
 from skautkc._progress import progress_bar
-from skautkc._ranking import class_scores, usable_method
+from skautkc._ranking.estimators import Ranker
 from skautkc._validation import find_columns
 from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
 from skautkc.neural_network import AUTKCClassifier
@@ -268,9 +268,9 @@ class UsersModel(Model):
     def scores(self, features: Features, device: Device) -> np.ndarray:
         X = _matrix(features, self.classifier)
         if hasattr(self.classifier, "predict_proba"):
-            proba = class_scores(self.classifier, X, "predict_proba")
+            proba = Ranker(self.classifier, "predict_proba").scores(X)
         elif hasattr(self.classifier, "decision_function"):
-            margins = class_scores(self.classifier, X, usable_method(self.classifier))
+            margins = Ranker.usable(self.classifier).scores(X)
             proba = special.softmax(margins, axis=1)
         else:
             proba = self.classifier.predict(X).reshape(-1, 1) == self.classifier.classes_

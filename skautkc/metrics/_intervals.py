@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from skautkc._ranking import (
+from skautkc._ranking.labels import distinct_values
+from skautkc._ranking.ranks import (
     Average,
     Ranks,
     Ties,
     check_confidence_level,
     check_options,
     check_same_length,
-    distinct_values,
     rank_rival,
     rank_true_labels,
 )
@@ -118,8 +118,7 @@ def autkc_interval(
     level = check_confidence_level(confidence_level)
     ranks = rank_true_labels(y_true, y_score, labels, k)
     sample = Sample(ranks, sample_weight, average, groups)
-    mean = sample.mean_interval(ranks.credit(k, k_min, ties), level)
-    return AUTKCInterval(mean.value, mean.low, mean.high, level)
+    return sample.mean_interval(ranks.credit(k, k_min, ties), level)
 
 
 def compare_autkc(
@@ -170,17 +169,7 @@ def compare_autkc(
     ranks_a = rank_true_labels(y_true, score_a, labels, k, name="score_a")
     ranks_b = rank_rival(ranks_a, score_b, "score_b")
     gains = ranks_a.credit(k, k_min, ties) - ranks_b.credit(k, k_min, ties)
-    gain, pvalue = Sample(ranks_a, sample_weight, average, groups).difference_interval(gains, level)
-    return AUTKCComparison(gain.value, gain.low, gain.high, pvalue, level)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean with the ends of its interval."""
-
-    value: float
-    low: float
-    high: float
+    return Sample(ranks_a, sample_weight, average, groups).compare(gains, level)
 
 
 class Sample:
@@ -201,22 +190,16 @@ class Sample:
         codes = ranks.truth.codes if average == "macro" else np.zeros(len(weights), np.intp)
         self._strata = np.unique(codes[self._counted], return_inverse=True)[1]
         self._stratum_weights = np.bincount(self._strata, self._weights)
-        self._groups = None
-        unit_weights = self._cell_weights = self._weights
-        self._cell_strata = self._strata
-        if groups is not None:
-            group_codes = distinct_values(groups, "groups")[1]
-            check_same_length(len(weights), len(group_codes), "groups")
-            self._groups = group_codes[self._counted]
-            unit_weights = np.bincount(self._groups, self._weights)
-            # A cell is the rows that share a group and a stratum.
-            cells = self._groups * len(self._stratum_weights) + self._strata
-            _, first_rows, self._cells = np.unique(cells, return_index=True, return_inverse=True)
-            self._cell_groups, self._cell_strata = (
-                self._groups[first_rows],
-                self._strata[first_rows],
-            )
-            self._cell_weights = np.bincount(self._cells, self._weights)
+        self._has_groups = groups is not None
+        units = np.arange(len(weights)) if groups is None else distinct_values(groups, "groups")[1]
+        check_same_length(len(weights), len(units), "groups")
+        units = units[self._counted]
+        unit_weights = np.bincount(units, self._weights)
+        # A cell is the rows that share a unit and a stratum.
+        n_strata = len(self._stratum_weights)
+        cells, self._cells = np.unique(units * n_strata + self._strata, return_inverse=True)
+        self._cell_units, self._cell_strata = np.divmod(cells, n_strata)
+        self._cell_weights = np.bincount(self._cells, self._weights)
         if np.count_nonzero(unit_weights) < 2:
             raise ValueError(
                 f"An interval needs at least two {'rows' if groups is None else 'groups'} with a "
@@ -235,21 +218,19 @@ class Sample:
         freedom = np.maximum(1 / concentration - 1, 1)
         return float(squares.sum() ** 2 / (squares**2 / freedom).sum())
 
-    def mean_interval(self, credit: np.ndarray, confidence_level: float) -> Estimate:
+    def mean_interval(self, credit: np.ndarray, level: float) -> AUTKCInterval:
         """For values in [0, 1]: quantiles of the beta distribution with the mean's moments."""
         mean, variance, imaginary = self._moments(credit)
         centre = (mean + imaginary / 2) / (1 + imaginary)
         variance += imaginary**2 * (centre**2 + (1 - centre) ** 2) / 2
         size = centre * (1 - centre) * (1 + imaginary) ** 2 / variance
-        tail = (1 - confidence_level) / 2
+        tail = (1 - level) / 2
         # Few independent units give a noisy variance: widen as Student's t does.
         size *= (special.ndtri(tail) / special.stdtrit(self._degrees_of_freedom, tail)) ** 2
         low, high = special.betaincinv(centre * size, (1 - centre) * size, [tail, 1 - tail])
-        return Estimate(mean, min(float(low), mean), max(float(high), mean))
+        return AUTKCInterval(mean, min(float(low), mean), max(float(high), mean), level)
 
-    def difference_interval(
-        self, gains: np.ndarray, confidence_level: float
-    ) -> tuple[Estimate, float]:
+    def compare(self, gains: np.ndarray, level: float) -> AUTKCComparison:
         """For values in [-1, 1]: Student's interval, and the p-value of a mean of zero."""
         mean, variance, imaginary = self._moments(gains)
         # Similar models differ by a rank or two, so imaginary rows at -1 and 1 would drown the
@@ -259,11 +240,11 @@ class Sample:
         typical = np.average(sizes, weights=weights) if differs.any() else 0.0
         size = max(typical, imaginary / (imaginary + weights.sum()))
         error = np.sqrt(variance + (imaginary * size) ** 2)
-        margin = float(
-            -special.stdtrit(self._degrees_of_freedom, (1 - confidence_level) / 2) * error
-        )
+        margin = float(-special.stdtrit(self._degrees_of_freedom, (1 - level) / 2) * error)
         pvalue = float(2 * special.stdtr(self._degrees_of_freedom, -abs(mean) / error))
-        return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0)), pvalue
+        return AUTKCComparison(
+            mean, max(mean - margin, -1.0), min(mean + margin, 1.0), pvalue, level
+        )
 
     def _moments(self, values: np.ndarray) -> tuple[float, float, float]:
         """The mean, its variance, and the weight of the two imaginary half rows together."""
@@ -272,12 +253,12 @@ class Sample:
         weighted = self._weights * centred
         by_row = self._residuals(weighted, self._weights, self._strata)
         row_variance = float(by_row @ by_row)
-        if self._groups is None:
+        if not self._has_groups:
             return mean, row_variance, self._row_weight
         totals = np.bincount(self._cells, weighted)
         noise = self._cell_noise(centred)
         by_cell = self._residuals(totals, self._cell_weights, self._cell_strata, noise)
-        by_group = np.bincount(self._cell_groups, by_cell)
+        by_group = np.bincount(self._cell_units, by_cell)
         # The groups' variance is the noisier estimate, and grouping never adds certainty.
         variance = max(float(by_group @ by_group), row_variance)
         # An imaginary row counts for as many rows as fail together, up to a whole group. A sample

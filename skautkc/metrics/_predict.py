@@ -5,21 +5,14 @@ from functools import partial
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skautkc._ranking import (
-    Allowed,
-    AllowedLabels,
+from skautkc._ranking.estimators import (
     Inputs,
+    Ranker,
     ResponseMethod,
-    best_columns,
-    choose_method,
-    class_scores,
-    fitted_classes,
     has_raw_scores,
-    predicted_columns,
     predicts_best_score,
-    scored_blocks,
-    snapshot,
 )
+from skautkc._ranking.short_lists import Allowed, AllowedLabels, best_columns
 from skautkc._validation import check_count
 
 
@@ -70,24 +63,15 @@ def predict_top_k(
     >>> predict_top_k(model, [[1], [9]], k=1, allowed=["low", "mid"])[0].tolist()
     [['low'], ['mid']]
     """
-    estimator = snapshot(estimator)
-    classes = fitted_classes(estimator)
-    k = min(check_count(k, "k"), len(classes))
-    method = choose_method(estimator, response_method)
-    restriction = None if allowed is None else AllowedLabels(allowed, classes)
-    if restriction is not None:
-        restriction.require(k)
+    ranker = Ranker(estimator, response_method)
+    k = min(check_count(k, "k"), len(ranker.classes))
+    restriction = AllowedLabels(allowed, ranker.classes, at_least=k)
+    # Probabilities that underflowed to the same value still differ in raw score.
+    raw = Ranker(ranker.estimator) if not ranker.is_raw and has_raw_scores(estimator) else None
     top_columns, top_scores = [], []
-    for block, scores, mask in scored_blocks(estimator, X, method, restriction):
-        first = (
-            None if predicts_best_score(estimator) else predicted_columns(estimator, block, scores)
-        )
-        raw_scores = None
-        if method == "predict_proba" and has_raw_scores(estimator):
-            # Probabilities that underflowed to the same value still differ in raw score.
-            raw_scores = partial(class_scores, estimator, block, "decision_function")
-        top_columns.append(best_columns(scores, k, mask, first, raw_scores))
+    for rows, block, scores in ranker.blocks(X, restriction.check_length):
+        first = None if predicts_best_score(estimator) else ranker.predicted(block, scores)
+        break_ties = None if raw is None else partial(raw.scores, block)
+        top_columns.append(best_columns(scores, k, restriction.mask(rows), first, break_ties))
         top_scores.append(np.take_along_axis(scores, top_columns[-1], axis=1))
-    if not top_columns:
-        return np.empty((0, k), classes.dtype), np.empty((0, k))
-    return classes[np.concatenate(top_columns)], np.concatenate(top_scores)
+    return ranker.classes[np.concatenate(top_columns)], np.concatenate(top_scores)

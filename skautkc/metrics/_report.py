@@ -1,29 +1,26 @@
 """Top-k metrics class by class, or level by level, as tables that fit a terminal."""
 
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
-from sklearn.utils import gen_batches
 
+from skautkc._blocks import row_slices
 from skautkc._codebook import Codebook, check_codebook
-from skautkc._ranking import (
+from skautkc._ranking.labels import name_columns, name_true_labels
+from skautkc._ranking.ranks import (
     Ranks,
     Ties,
-    are_probabilities,
     check_cutoffs,
     check_options,
-    name_columns,
-    name_true_labels,
     rank_range,
     rank_scores,
+    read_probabilities,
     read_scores,
-    refuse_nan,
 )
 from skautkc._validation import check_choice, check_count, check_flag, find_columns, plain_labels
 
@@ -139,29 +136,25 @@ def top_k_report(
     # Rounded, because sums of weights that should be equal differ in their last digits.
     worst_first = np.lexsort([-support, -badness.round(12)])
 
-    rows_of_class = np.split(
-        np.argsort(truth.codes, kind="stable"), np.bincount(truth.codes).cumsum()
-    )
+    class_rows = np.split(np.argsort(truth.codes, kind="stable"), np.bincount(truth.codes).cumsum())
     # A dict is keyed by the labels themselves, while text shows their names.
     keys = plain_labels(truth.distinct) if output_dict else name_true_labels(truth, column_names)
     rival_keys = plain_labels(truth.column_labels) if output_dict else column_names
     listed = []
     for i in worst_first if output_dict else worst_first[:limit]:
-        rows = rows_of_class[present[i]]
-        rivals = _rivals(scores, ranks, rows, weights, ties, n_rivals)
-        listed.append(
-            ReportRow(
-                label=keys[present[i]],
-                numbers={key: float(values[i]) for key, values in by_class.items()},
-                rivals=[(rival_keys[column], share) for column, share in rivals],
-                is_unseen=bool(truth.columns[rows[0]] < 0),
-            )
-        )
+        rows = class_rows[present[i]]
+        numbers = {key: float(values[i]) for key, values in by_class.items()}
+        shares = _rivals(scores, ranks, rows, weights, ties, n_rivals)
+        rivals = [(rival_keys[column], share) for column, share in shares]
+        listed.append(_Row(keys[present[i]], numbers, rivals, truth.columns[rows[0]] < 0))
     if output_dict:
-        classes = {row.label: row.as_dict() for row in listed}
+        classes = {row.name: row.as_dict() for row in listed}
         return {"classes": classes, "micro": micro, "macro": macro}
-    averages = [ReportRow("micro avg", micro), ReportRow("macro avg", macro)]
-    return format_report(listed, averages, len(present) - len(listed), digits, width)
+    averages = [_Row("micro avg", micro), _Row("macro avg", macro)]
+    title, *lines = _with_notes([*listed, *averages], digits, width)
+    n_hidden = len(present) - len(listed)
+    hidden = [f"... and {n_hidden} more, none worse (limit=None lists all)"] if n_hidden else []
+    return "\n".join([title, *lines[:-2], *hidden, "", *lines[-2:]])
 
 
 def level_report(
@@ -219,10 +212,7 @@ def level_report(
     check_flag(output_dict, "output_dict")
     if check_codebook(codebook) is None:
         raise ValueError("level_report needs a codebook, but got None.")
-    proba, truth = read_scores(y_true, y_proba, labels, "y_proba", allow_all_unseen=True)
-    refuse_nan(proba)
-    if not are_probabilities(proba):
-        raise ValueError("y_proba must hold probabilities, which can be summed: use predict_proba.")
+    proba, truth = read_probabilities(y_true, y_proba, labels, allow_all_unseen=True)
     column_codes = codebook._positions(truth.column_labels, "labels")
     true_codes = codebook._positions(truth.distinct, "y_true")
     paths = codebook._paths(codes := np.concatenate([column_codes, true_codes]))
@@ -232,7 +222,7 @@ def level_report(
         rivals, columns = np.unique(above[:n_columns], return_inverse=True)
         summing = sparse.csr_array((np.ones(n_columns), (np.arange(n_columns), columns)))
         true = find_columns(above[n_columns:], rivals)[truth.codes]
-        blocks = gen_batches(n_rows, max(1, _BLOCK_CELLS // n_columns))
+        blocks = row_slices(n_rows, n_columns, _BLOCK_CELLS)
         worst = np.concatenate([rank_range(proba[b] @ summing, true[b])[1] for b in blocks])
         ranks = np.where(true >= 0, worst, np.inf)
         report[level] = {
@@ -241,7 +231,7 @@ def level_report(
             "codes": len(rivals),
             "support": n_rows,
         }
-    rows = [ReportRow(level, numbers) for level, numbers in report.items()]
+    rows = [_Row(str(level), numbers) for level, numbers in report.items()]
     return report if output_dict else "\n".join(_table(rows, digits, 80, "level"))
 
 
@@ -253,8 +243,7 @@ def _rivals(
     if column < 0 or count == 0:
         return []
     beaten = rows[ranks.worst[rows] > 1]
-    step = max(1, _BLOCK_CELLS // ranks.n_classes)
-    blocks = [beaten[start : start + step] for start in range(0, len(beaten), step)]
+    blocks = [beaten[some] for some in row_slices(len(beaten), ranks.n_classes, _BLOCK_CELLS)]
     wins = np.zeros(ranks.n_classes)
     for some in blocks:
         block = scores[some]
@@ -272,38 +261,42 @@ def _rivals(
     return list(zip(best.tolist(), shares[best].tolist(), strict=True))
 
 
-@dataclass(frozen=True)
-class ReportRow:
-    label: Hashable
+class _Row(NamedTuple):
+    name: str
     numbers: dict[str, float]
-    rivals: Sequence[tuple[Hashable, float]] = ()
+    rivals: Sequence[tuple[str, float]] = ()
     is_unseen: bool = False
 
     def as_dict(self) -> dict[str, object]:
         unseen = {"unseen": True} if self.is_unseen else {}
         return {**self.numbers, "outranked_by": dict(self.rivals), **unseen}
 
+    def note(self) -> str:
+        rivals = ", ".join(f"{name} ({_percent(share)})" for name, share in self.rivals)
+        return _UNSEEN if self.is_unseen else rivals
 
-def format_report(
-    classes: list[ReportRow], averages: list[ReportRow], n_hidden: int, digits: int, width: int
-) -> str:
-    rows = [*classes, *averages]
-    title, *lines = _table(rows, digits, width)
-    notes = [_note(row) for row in rows]
-    notes_title = _RIVALS_TITLE if any(row.rivals for row in rows) else ""
-    if _width(title) + 2 + max(map(_width, [notes_title, *notes])) <= width:
-        title = f"{title}  {notes_title}".rstrip()
-        lines = [f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)]
-    else:
-        lines = [
-            "\n".join([line, *_note_lines(row, width)])
-            for line, row in zip(lines, rows, strict=True)
-        ]
-    hidden = [f"... and {n_hidden} more, none worse (limit=None lists all)"] if n_hidden else []
-    return "\n".join([title, *lines[: len(classes)], *hidden, "", *lines[len(classes) :]])
+    def note_below(self, width: int) -> str:
+        """On one line if it fits, or else on one for each rival."""
+        if self.is_unseen:
+            return f"\n    {_UNSEEN}"
+        notes = [self.note()] if self.rivals else []
+        if _width(_OWN_LINE + self.note()) > width:
+            room = width - len(_OWN_LINE) - len(" (100%)")
+            notes = [f"{_shorten(name, room)} ({_percent(share)})" for name, share in self.rivals]
+        return "".join(f"\n{_OWN_LINE}{note}" for note in notes)
 
 
-def _table(rows: list[ReportRow], digits: int, width: int, title: str = "class") -> list[str]:
+def _with_notes(rows: list[_Row], digits: int, width: int) -> list[str]:
+    """The table, with the notes in a last column if they all fit, or else below their rows."""
+    table = _table(rows, digits, width)
+    notes = [_RIVALS_TITLE if any(row.rivals for row in rows) else "", *map(_Row.note, rows)]
+    if _width(table[0]) + 2 + max(map(_width, notes)) <= width:
+        return [f"{line}  {note}".rstrip() for line, note in zip(table, notes, strict=True)]
+    notes = ["", *(row.note_below(width) for row in rows)]
+    return [line + note for line, note in zip(table, notes, strict=True)]
+
+
+def _table(rows: list[_Row], digits: int, width: int, title: str = "class") -> list[str]:
     """The titles, then each row's name and numbers, in lines of equal width."""
     columns = []
     for key in rows[0].numbers:
@@ -314,27 +307,10 @@ def _table(rows: list[ReportRow], digits: int, width: int, title: str = "class")
         size = max(map(len, cells))
         columns.append([cell.rjust(size) for cell in cells])
     room = width - sum(len(column[0]) + 2 for column in columns)
-    names = [title, *(_shorten(str(row.label), room) for row in rows)]
+    names = [title, *(_shorten(row.name, room) for row in rows)]
     size = max(map(_width, names))
     padded = [name + " " * (size - _width(name)) for name in names]
     return ["  ".join(cells) for cells in zip(padded, *columns, strict=True)]
-
-
-def _note(row: ReportRow) -> str:
-    rivals = ", ".join(f"{name} ({_percent(share)})" for name, share in row.rivals)
-    return _UNSEEN if row.is_unseen else rivals
-
-
-def _note_lines(row: ReportRow, width: int) -> list[str]:
-    """The note below its row: on one line if it fits, or else on one for each rival."""
-    if row.is_unseen:
-        return [f"    {_UNSEEN}"]
-    if row.rivals and _width(_OWN_LINE + _note(row)) <= width:
-        return [_OWN_LINE + _note(row)]
-    room = width - len(_OWN_LINE) - len(" (100%)")
-    return [
-        f"{_OWN_LINE}{_shorten(str(name), room)} ({_percent(share)})" for name, share in row.rivals
-    ]
 
 
 def _percent(share: float) -> str:

@@ -1,6 +1,7 @@
 """Scorers for scikit-learn's searches and cross-validation."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -8,10 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skautkc._ranking import (
+from skautkc._ranking.estimators import Inputs, ResponseMethod
+from skautkc._ranking.ranks import (
     Average,
-    Inputs,
-    ResponseMethod,
     Ties,
     check_cutoffs,
     check_options,
@@ -21,6 +21,7 @@ from skautkc._ranking import (
 from skautkc._validation import check_choice, check_count, check_flag
 
 
+@dataclass(eq=False, repr=False)
 class AUTKCScorer:
     """What the scorer factories return: a callable ``scorer(estimator, X, y_true)``.
 
@@ -32,29 +33,19 @@ class AUTKCScorer:
 
     __module__ = "skautkc.metrics"
 
-    reciprocal_rank = False  # for scorers that were pickled without it
+    cutoffs: dict[str, tuple[int, int | None]]
+    average: Average
+    ties: Ties
+    response_method: ResponseMethod
+    as_dict: bool = False
+    reciprocal_rank: bool = False
+    sample_weight_request: bool | str | None = True
 
-    def __init__(
-        self,
-        cutoffs: dict[str, tuple[int, int | None]],
-        *,
-        as_dict: bool,
-        average: Average,
-        ties: Ties,
-        response_method: ResponseMethod,
-        reciprocal_rank: bool = False,
-    ) -> None:
-        check_options(average=average, ties=ties)
-        for k_min, k in cutoffs.values():
+    def __post_init__(self) -> None:
+        check_options(average=self.average, ties=self.ties)
+        for k_min, k in self.cutoffs.values():
             check_options(k, k_min)
-        check_choice(response_method, "response_method", get_args(ResponseMethod))
-        self.cutoffs = cutoffs
-        self.as_dict = as_dict
-        self.average = average
-        self.ties = ties
-        self.response_method = response_method
-        self.reciprocal_rank = reciprocal_rank
-        self.sample_weight_request: bool | str | None = True
+        check_choice(self.response_method, "response_method", get_args(ResponseMethod))
 
     def __call__(
         self,
@@ -68,13 +59,10 @@ class AUTKCScorer:
         largest_k = max((k or 0 for _, k in self.cutoffs.values()), default=0)
         warn_if_k_covers_all_classes(largest_k, ranks.n_classes)
         weights = ranks.row_weights(sample_weight, self.average)
-        scores = {
-            name: float(np.average(ranks.credit(k, k_min, self.ties), weights=weights))
-            for name, (k_min, k) in self.cutoffs.items()
-        }
+        credits = {name: ranks.credit(k, low, self.ties) for name, (low, k) in self.cutoffs.items()}
         if self.reciprocal_rank:
-            credit = ranks.reciprocal(None, self.ties)
-            scores["reciprocal_rank"] = float(np.average(credit, weights=weights))
+            credits["reciprocal_rank"] = ranks.reciprocal(None, self.ties)
+        scores = {name: float(np.average(own, weights=weights)) for name, own in credits.items()}
         return scores if self.as_dict else scores[self.__name__]
 
     @property
@@ -141,13 +129,7 @@ def make_autkc_scorer(
     np.float64(0.94)
     """
     name = "autkc" + (f"_{k_min}_to" if k_min != 1 else "") + f"_{'all' if k is None else k}"
-    return AUTKCScorer(
-        {name: (k_min, k)},
-        as_dict=False,
-        average=average,
-        ties=ties,
-        response_method=response_method,
-    )
+    return AUTKCScorer({name: (k_min, k)}, average, ties, response_method)
 
 
 def make_top_k_scorer(
@@ -167,15 +149,15 @@ def make_top_k_scorer(
     Returns
     -------
     AUTKCScorer
+
+    Examples
+    --------
+    >>> from skautkc import make_top_k_scorer
+    >>> make_top_k_scorer(3)
+    AUTKCScorer(top_3, average='micro', ties='pessimistic', response_method='auto')
     """
     k = check_count(k, "k")
-    return AUTKCScorer(
-        {f"top_{k}": (k, k)},
-        as_dict=False,
-        average=average,
-        ties=ties,
-        response_method=response_method,
-    )
+    return AUTKCScorer({f"top_{k}": (k, k)}, average, ties, response_method)
 
 
 def make_multi_scorer(
@@ -224,10 +206,5 @@ def make_multi_scorer(
     if not cutoffs and not reciprocal_rank:
         raise ValueError("autkc and top_k are both empty: give at least one cut-off.")
     return AUTKCScorer(
-        cutoffs,
-        as_dict=True,
-        average=average,
-        ties=ties,
-        response_method=response_method,
-        reciprocal_rank=reciprocal_rank,
+        cutoffs, average, ties, response_method, as_dict=True, reciprocal_rank=reciprocal_rank
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skautkc._ranking import Average, Ties, check_options, rank_true_labels
+from skautkc._ranking.ranks import Average, Ties, check_options, rank_true_labels
 from skautkc._validation import check_count, check_flag, check_number
 
 

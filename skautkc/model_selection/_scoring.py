@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 
-from skautkc._ranking import Inputs, count_rows, take_rows
+from skautkc._ranking.estimators import Inputs, count_rows, take_rows
 from skautkc._warn import warn_user
 
 Candidate = Mapping[str, object]

@@ -6,18 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skautkc._ranking import (
-    Inputs,
+from skautkc._ranking.estimators import Inputs, final_estimator, fitted_classes, input_of_step
+from skautkc._ranking.labels import (
     are_probabilities,
-    check_same_length,
-    final_estimator,
-    fitted_classes,
-    last_step,
     match_labels,
-    read_scores,
     refuse_nan,
     warn_of_labels_without_column,
 )
+from skautkc._ranking.ranks import check_same_length, read_scores
 from skautkc._validation import check_number, find_columns
 from skautkc.metrics import predict_top_k
 from skautkc.plotting import _matplotlib as mpl
@@ -126,7 +122,7 @@ class AcceptanceDisplay:
         """
         final, options = final_estimator(estimator), {}
         if hasattr(final, "decide"):
-            detailed, *others = final._outcomes(last_step(estimator, X)[1], y)
+            detailed, *others = final._outcomes(input_of_step(estimator, X), y)
             options = {"threshold": final.threshold_, "target_accuracy": final.target_accuracy}
             options["broader"] = _measure_levels(*others[0]) if others else None
             confidence, is_right = (column[:, 0] for column in detailed)

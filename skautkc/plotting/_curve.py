@@ -6,15 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skautkc._ranking import (
+from skautkc._ranking.estimators import Inputs, ResponseMethod, final_estimator
+from skautkc._ranking.ranks import (
     Average,
-    Inputs,
     Ranks,
-    ResponseMethod,
     Ties,
     check_confidence_level,
     check_options,
-    final_estimator,
     rank_rival,
     rank_true_labels,
     rank_with_estimator,
@@ -311,6 +309,6 @@ def _measure(
             interval = sample.mean_interval(hits, level)
         else:
             gains = hits - rival.credit(cutoff, cutoff, ties)
-            interval, _ = sample.difference_interval(gains, level)
+            interval = sample.compare(gains, level)
         low[i], high[i] = interval.low, interval.high
     return measured | {"low": low, "high": high}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skautkc._ranking import final_estimator
+from skautkc._ranking.estimators import final_estimator
 from skautkc.plotting import _matplotlib as mpl
 
 if TYPE_CHECKING:

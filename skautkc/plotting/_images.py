@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from skautkc._ranking import Inputs
+from skautkc._ranking.estimators import Inputs
 from skautkc._validation import as_array
 
 Image = np.ndarray | str | os.PathLike[str]

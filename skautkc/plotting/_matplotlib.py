@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from skautkc._optional import needs_extra
-from skautkc._ranking import printable
+from skautkc._ranking.labels import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,26 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skautkc._ranking import (
-    Inputs,
-    Ranks,
-    ResponseMethod,
-    Ties,
+from skautkc._ranking.estimators import Inputs, Ranker, ResponseMethod, count_rows, fitted_classes
+from skautkc._ranking.labels import (
     TrueLabels,
     are_probabilities,
-    check_options,
-    check_same_length,
     check_scores,
-    class_scores,
-    count_rows,
-    fitted_classes,
     in_order_of,
     match_labels,
     name_columns,
     name_true_labels,
+    refuse_nan,
+)
+from skautkc._ranking.ranks import (
+    Ranks,
+    Ties,
+    check_options,
+    check_same_length,
     rank_range,
     read_scores,
-    refuse_nan,
 )
 from skautkc._validation import check_count, find_columns
 from skautkc.metrics import predict_top_k
@@ -160,7 +158,7 @@ class RankingDisplay:
         scores = np.take_along_axis(ordered, order.argsort(axis=1), axis=1)
         probabilities = None
         if response_method != "decision_function" and hasattr(estimator, "predict_proba"):
-            probabilities = class_scores(estimator, X, "predict_proba")
+            probabilities = Ranker(estimator, "predict_proba").scores(X)
         truth = None if y is None else match_labels(y, classes, len(classes), allow_all_unseen=True)
         if are_images(X):
             images = X if images is None else images

@@ -13,8 +13,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import (
     GridSearchCV,
@@ -26,7 +28,7 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -254,12 +256,43 @@ def test_copies_count_once(frozen):
 
 @pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist, pd.DataFrame, pl.DataFrame])
 def test_a_number_in_the_wrong_unit_is_unfamiliar_but_a_later_serial_number_is_not(convert):
-    model = accepting(make_pipeline(make_column_transformer(("passthrough", slice(8))), LDA))
+    # Not "passthrough", which scikit-learn 1.8 cannot do on a frame of polars 2.
+    model = accepting(make_pipeline(make_column_transformer((StandardScaler(), slice(8))), LDA))
     model.fit(convert(np.column_stack([X, np.arange(600)])), Y)
     later = np.column_stack([X_NEW, 10**6 + np.arange(1500)])
     assert model.accept(convert(later)).mean() > 0.5
     later[:, 3] = 1000
     assert set(model.decide(convert(later))["reason"]) == {"unfamiliar"}
+
+
+def as_records(X):
+    return [dict(zip("abcdefgh", row, strict=True), note="none") for row in X]
+
+
+@pytest.mark.parametrize(
+    ("reader", "convert"),
+    [
+        (DictVectorizer(sparse=False), as_records),
+        ("passthrough", list),
+        ("passthrough", lambda X: [list(row) for row in X]),
+        (SimpleImputer(), lambda X: [[None, *row[1:]] for row in X[:1]] + X[1:].tolist()),
+        (
+            FunctionTransformer(lambda X: np.array(X)[:, :8].astype(float)),
+            lambda X: [[*r, "a"] for r in X],
+        ),
+    ],
+)
+def test_a_number_in_the_wrong_unit_is_unfamiliar_in_any_kind_of_row(reader, convert):
+    model, later = accepting(make_pipeline(reader, LDA)).fit(convert(X), Y), X_NEW[:200].copy()
+    assert model.accept(convert(later)).mean() > 0.5
+    later[:, 3] = 1000
+    assert set(model.decide(convert(later))["reason"]) == {"unfamiliar"}
+
+
+def test_a_rare_field_of_dicts_has_no_familiar_range():
+    records = [row | {f"word {i // 2}": 1 + i % 2} for i, row in enumerate(as_records(X))]
+    model = accepting(make_pipeline(DictVectorizer(), KNeighborsClassifier(9))).fit(records, Y)
+    assert model._ranges["names"].tolist() == list("abcdefgh")
 
 
 def test_honest_repeats_are_new_evidence():

@@ -117,6 +117,10 @@ def test_labels_are_those_of_predict_top_k_whatever_the_batch(text_model, monkey
     assert explain_ranking(text_model, texts, k=9) == whole
 
 
+def test_no_rows_give_no_explanations(text_model):
+    assert explain_ranking(text_model, []) == []
+
+
 def test_few_rows_need_a_background(blobs):
     X, y = blobs
     model = LogisticRegression().fit(X, y)

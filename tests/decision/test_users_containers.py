@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -16,6 +17,8 @@ def test_a_series_of_allowed_flags_is_read_by_label():
     model = LogisticRegression().fit(np.eye(4), list("abcd"))
     allowed = pd.Series({"d": True, "a": False, "c": True, "b": False})
     assert set(predict_top_k(model, np.eye(4), k=2, allowed=allowed)[0].ravel()) == {"c", "d"}
+    with pytest.raises(ValueError, match="none is named after 'b'"):
+        predict_top_k(model, np.eye(4), k=2, allowed=allowed.rename({"b": "B"}))
 
 
 def test_rows_that_no_fold_held_out_are_no_label_issues():

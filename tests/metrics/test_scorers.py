@@ -231,6 +231,13 @@ def test_nan_is_reported_by_its_row_in_the_whole_input(echo):
         predict_top_k(echo(6), X, 3)
 
 
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("n_labels", [3, 24, 26])
+def test_rows_from_a_generator_need_as_many_labels(echo, n_labels):
+    with pytest.raises(ValueError, match=f"{n_labels} rows but X has 25"):
+        make_autkc_scorer(3)(echo(6), iter(np.zeros((25, 6))), [0] * n_labels)
+
+
 def test_scorer_pickles_under_a_public_name(echo):
     pickled = pickle.dumps(make_autkc_scorer(2, ties="expected"))
     assert b"skautkc.metrics._" not in pickled
