@@ -1,5 +1,5 @@
 """What estimators store, and how it reaches the disk."""
 
-from skautkc._state.estimator import FORMAT_VERSION, VersionedState
+from skautkc._state.estimator import FORMAT_VERSION, Classifier, VersionedState
 
-__all__ = ["FORMAT_VERSION", "VersionedState"]
+__all__ = ["FORMAT_VERSION", "Classifier", "VersionedState"]

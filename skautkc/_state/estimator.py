@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
 
+from skautkc._validation import as_array
 from skautkc._warn import warn_user
 
 FORMAT_VERSION = 3
@@ -96,6 +98,15 @@ class VersionedState(BaseEstimator):
                 f"device={vars(self)['device']!r} is not available here, so the model uses 'auto'."
             )
             self.__dict__["device"] = "auto"
+
+
+class Classifier(ClassifierMixin, VersionedState):
+    """A classifier of ours. Its labels and weights may be tensors on any device."""
+
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy of `predict`, whatever `k` is. For AUTKC, use `make_autkc_scorer`."""
+        weights = None if sample_weight is None else as_array(sample_weight)
+        return super().score(X, as_array(y), weights)
 
 
 def _is_available(device: object) -> bool:

@@ -49,11 +49,12 @@ def check_flag(value: object, name: str) -> bool:
     return bool(value)
 
 
-def check_choice(value: object, name: str, choices: Collection[Choice]) -> Choice:
+def check_choice(value: object, name: str, choices: Collection[Choice], advice: str = "") -> Choice:
     for choice in choices:
         if isinstance(value, type(choice)) and value == choice:
             return choice
-    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    listed = ", ".join(map(repr, choices))
+    raise ValueError(f"{name} must be one of {listed}; got {value!r}. {advice}".strip())
 
 
 def draw_seed(random_state: object) -> int:

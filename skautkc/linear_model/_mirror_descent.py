@@ -1,22 +1,18 @@
-"""The estimator: it validates, and the solvers compute."""
+"""The estimator: it settles what depends on the data, and the size of each run's steps."""
 
 import math
-from collections.abc import Hashable, Iterator
-from dataclasses import asdict
-from typing import Self, TypeAlias, cast
+from collections.abc import Hashable
+from dataclasses import asdict, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from skautkc._held_out import sketch_rows
 from skautkc._migrations.mirror_descent import upgrade_mirror_descent
-from skautkc._state import VersionedState
 from skautkc._validation import (
-    as_array,
     check_choice,
     check_count,
     check_labels,
@@ -31,52 +27,25 @@ from skautkc._validation import (
     training_weights,
     with_added_classes,
 )
-from skautkc.linear_model._bound import (
-    Geometry,
-    Record,
-    add_run,
-    excess_risk_bound,
-    make_geometry,
-    needs_each_row_once,
-    new_record,
-    restart,
-)
+from skautkc.linear_model._base import Added, AveragedModel, Features
+from skautkc.linear_model._bound import Geometry, Record
 from skautkc.linear_model._rows import (
-    KERNELS_WITH_GAMMA,
-    Kernel,
     Matrix,
     Rows,
-    Standardized,
     as_dense,
     check_magnitude,
     measure_columns,
-    scaled_gamma,
     squared_lengths,
 )
-from skautkc.linear_model._settings import (
-    Settings,
-    choose_intercept_scaling,
-    choose_priors,
-    choose_radius,
-    typical_length,
-)
-from skautkc.linear_model._weights import (
-    Added,
-    Weights,
-    on_other_columns,
-    score_blocks,
-    widen,
-    with_rows,
-)
-
-Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+from skautkc.linear_model._settings import Settings
 
 _SAMPLINGS = ("replacement", "reshuffle", "single_pass")
 _EPOCHS = 30
 _ROWS_TO_STANDARDIZE = 30
+_STORED_AS_DICTS: dict[str, type] = {"_settings": Settings, "_record": Record, "_added": Added}
 
 
-class MirrorDescentClassifier(ClassifierMixin, VersionedState):
+class MirrorDescentClassifier(AveragedModel):
     """A linear or kernel classifier trained by stochastic mirror descent, with a risk bound.
 
     It minimises the mean, over the `k` best rivals r of the label y, of the hinge
@@ -203,21 +172,12 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
     __module__ = "skautkc.linear_model"
     _predicts_best_score = True
 
-    classes_: np.ndarray
     n_steps_: int
-    intercept_scaling_: float
-    coef_: np.ndarray
-    intercept_: np.ndarray
-    dual_coef_: np.ndarray
-    support_vectors_: Matrix
+    max_norm_: float
     priors_: np.ndarray | None
-    gamma_: float | None
-    mean_: np.ndarray | None
-    scale_: np.ndarray | None
     _record: Record
     _seed: int
     _first_step: float
-    _revision: int = 0
     _seen_rows: np.ndarray | None
     # X, y and the weights of a stream that is still too short to standardise by.
     _first_rows: list[np.ndarray] | None
@@ -283,15 +243,12 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         with self._updating() as draft:
             draft._settings = Settings.check(draft.get_params(deep=False))
             sampling = check_choice(draft.sampling, "sampling", _SAMPLINGS)
-            n_epochs = (
-                _EPOCHS
-                if is_auto(draft.max_epochs)
-                else check_count(draft.max_epochs, "max_epochs")
-            )
+            epochs = _EPOCHS if is_auto(draft.max_epochs) else draft.max_epochs
+            n_epochs = check_count(epochs, "max_epochs")
             X = draft._validate(X, reset=True)
-            draft.classes_, labels = encode_labels(check_labels(y, X.shape[0], "y"))
+            draft.classes_, codes = encode_labels(check_labels(y, X.shape[0], "y"))
             n_epochs = 1 if sampling == "single_pass" else n_epochs
-            draft._train(X, labels, sample_weight, sampling, n_epochs, is_new=True)
+            draft._train(X, codes, sample_weight, sampling, n_epochs, is_new=True)
         return self
 
     def partial_fit(
@@ -312,19 +269,37 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
+        X, y, sample_weight
+            As in :meth:`fit`.
         classes : array-like of shape (n_classes,), default=None
             Every label that will ever occur. Needed on the first call.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Multiplies each row's loss. Rows with a weight of 0 are left out.
 
         Returns
         -------
         self
         """
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' would differ from batch to batch in partial_fit. Pass "
+                "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
+            )
         with self._updating() as draft:
-            draft._partial_fit(X, y, None if classes is None else as_array(classes), sample_weight)
+            settings = Settings.check(draft.get_params(deep=False))
+            if is_new := not hasattr(draft, "classes_"):
+                draft._settings, draft._first_rows = settings, None
+            settings.require_same(draft._settings)
+            draft.classes_ = partial_fit_classes(classes, None if is_new else draft.classes_)
+            X = draft._validate(X, reset=is_new)
+            codes = encode_known_labels(check_labels(y, X.shape[0], "y"), draft.classes_)
+            given = check_sample_weight(sample_weight, len(codes))
+            weights = np.ones(len(codes)) if given is None else given
+            if draft._first_rows is not None:
+                first_X, first_y, first_weights = draft._first_rows
+                X, weights = np.vstack([first_X, as_dense(X)]), np.r_[first_weights, weights]
+                codes, is_new = np.r_[find_columns(first_y, draft.classes_), codes], True
+            draft._train(X, codes, weights, "single_pass", 1, is_new=is_new)
+            if is_new and draft.scale_ is not None and len(codes) < _ROWS_TO_STANDARDIZE:
+                draft._first_rows = [np.array(X), draft.classes_[codes], weights]
         return self
 
     def add_classes(self, labels: ArrayLike) -> Self:
@@ -351,48 +326,6 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
             if len(classes) > len(draft.classes_):
                 draft._widen(classes)
         return self
-
-    def decision_function(self, X: Features) -> np.ndarray:
-        """Score each class.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        scores : ndarray of shape (n_samples, n_classes)
-            With two classes the shape is (n_samples,), and the second is predicted above 0.
-        """
-        model = self._snapshot()
-        X = model._validate(X, reset=False)
-        scores = np.empty((X.shape[0], len(model.intercept_)))
-        for rows, block_scores in model._score_blocks(X):
-            scores[rows] = block_scores
-        return scores[:, 0] if len(model.classes_) == 2 else scores
-
-    def predict(self, X: Features) -> np.ndarray:
-        """Predict the class with the best score.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        labels : ndarray of shape (n_samples,)
-        """
-        model = self._snapshot()
-        X = model._validate(X, reset=False)
-        best = np.empty(X.shape[0], np.intp)
-        for rows, scores in model._score_blocks(X):
-            best[rows] = scores[:, 0] > 0 if len(model.classes_) == 2 else scores.argmax(axis=1)
-        return model.classes_[best]
-
-    def score(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy of `predict`. For AUTKC, use `make_autkc_scorer`."""
-        weights = None if sample_weight is None else as_array(sample_weight)
-        return super().score(X, as_array(y), weights)
 
     def excess_risk_bound(self, delta: float | None = None) -> float:
         """Bound how far the model's risk lies above the best one in its set.
@@ -459,91 +392,12 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
         check_is_fitted(model)
         if delta is not None:
             delta = check_number(delta, "delta", above=0, below=1)
-        return excess_risk_bound(model._record, model._make_geometry(), model.max_norm_, delta)
-
-    def _upgraded(self, state: dict[str, object]) -> dict[str, object]:
-        return upgrade_mirror_descent(state)
-
-    def _export_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
-        if "_settings" in attributes:
-            attributes["_settings"] = asdict(self._settings)
-        return attributes
-
-    def _import_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
-        if isinstance(settings := attributes.get("_settings"), dict):
-            attributes["_settings"] = Settings(**settings)
-        if isinstance(coef := attributes.get("coef_"), np.ndarray):
-            # A saved model has C order, which every call on sparse rows would have to undo.
-            attributes["coef_"] = np.asfortranarray(coef)
-        return attributes
-
-    def _validate(self, X: Features, *, reset: bool) -> Matrix:
-        if not reset:
-            check_is_fitted(self)
-        if hasattr(type(X), "detach"):  # a tensor, which may be on a GPU
-            X = as_array(X)
-        is_chi2 = self._settings.kernel == "chi2"
-        if is_chi2 and sparse.issparse(X):
-            raise ValueError("kernel='chi2' cannot take sparse input. Pass X.toarray().")
-        # "numeric" keeps the type of X, so that only blocks of it are ever converted.
-        rows = validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
-        if rows.dtype == object:  # "numeric" lets a list with a None through.
-            rows = check_array(rows, dtype=np.float64, estimator=self, input_name="X")
-        if is_chi2:
-            check_non_negative(rows, "kernel='chi2'")
-        return rows
-
-    def _partial_fit(
-        self, X: Features, y: ArrayLike, classes: np.ndarray | None, sample_weight: ArrayLike | None
-    ) -> None:
-        settings, is_new = (
-            Settings.check(self.get_params(deep=False)),
-            not hasattr(self, "classes_"),
-        )
-        if is_new:
-            self._settings, self._first_rows = settings, None
-        settings.require_same(self._settings)
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            raise ValueError(
-                "class_weight='balanced' would differ from batch to batch in partial_fit. Pass "
-                "a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
-            )
-        self.classes_ = partial_fit_classes(classes, None if is_new else self.classes_)
-        X = self._validate(X, reset=is_new)
-        y, weights = (
-            check_labels(y, X.shape[0], "y"),
-            check_sample_weight(sample_weight, X.shape[0]),
-        )
-        labels = encode_known_labels(y, self.classes_)
-        weights = np.ones(len(labels)) if weights is None else weights
-        if self._first_rows is not None:
-            first_X, first_y, first_weights = self._first_rows
-            X, weights = np.vstack([first_X, as_dense(X)]), np.r_[first_weights, weights]
-            labels, is_new = np.r_[find_columns(first_y, self.classes_), labels], True
-        self._train(X, labels, weights, "single_pass", 1, is_new=is_new)
-        if is_new and self.scale_ is not None and len(labels) < _ROWS_TO_STANDARDIZE:
-            self._first_rows = [np.array(X), self.classes_[labels], weights]
-
-    def _widen(self, classes: np.ndarray) -> None:
-        places = find_columns(self.classes_, classes)
-        labels = np.delete(classes, places)
-        if self._added is not None and not self._added["n_old_rows"]:
-            labels = np.union1d(labels, self._added["labels"])
-        harmless = max(2.0, math.sqrt(self.n_steps_) / 20)  # It grows as the steps shrink.
-        self._added = Added(labels=labels, harmless_rows=harmless, n_new_rows=0.0, n_old_rows=0.0)
-        self.classes_, self.k_ = classes, min(self._settings.k, len(classes) - 1)
-        if self.priors_ is not None:
-            priors = np.full(len(classes), np.median(self.priors_))
-            priors[places] = self.priors_
-            self.priors_ = priors / priors.sum()
-        self._record = restart(self._record)
-        ball, kernel = self._make_geometry().ball, self._make_kernel()
-        self._keep(widen(self._inner_weights(), places, ball, self.intercept_scaling_, kernel))
+        return model._record.excess_risk_bound(model._geometry(), model.max_norm_, delta)
 
     def _train(
         self,
         X: Matrix,
-        labels: np.ndarray,
+        codes: np.ndarray,
         sample_weight: ArrayLike | None,
         sampling: str,
         n_epochs: int,
@@ -554,114 +408,102 @@ class MirrorDescentClassifier(ClassifierMixin, VersionedState):
 
         # Steps that far outgrow the set would cost the lazy average its digits.
         step_scale = check_number(self.step_scale, "step_scale", above=0, at_most=1e6)
-        given = training_weights(labels, self.classes_, sample_weight, self.class_weight)
-        given = np.ones(len(labels)) if given is None else given
-        rows = np.flatnonzero(given)
-        check_magnitude(X, rows)
+        given = training_weights(codes, self.classes_, sample_weight, self.class_weight)
+        weights = np.ones(len(codes)) if given is None else given
+        kept = np.flatnonzero(weights)
+        rows, codes, weights = Rows(X, kept), codes[kept], weights[kept]
+        check_magnitude(rows)
         if is_new:
-            self._forget(X, rows)
+            self._forget(rows)
         elif self._added is not None:
-            self._added = with_rows(self._added, self.classes_, labels, given)
+            self._added = self._added.with_rows(self.classes_, codes, weights)
         self._seen_rows = sketch_rows(X, self._seen_rows)
-        inputs = self._standardized(X)
-        sampler = _solvers.Sampler(
-            sampling, n_epochs, given, needs_each_row_once(self._record, sampling)
-        )
-        weights = sampler.step_weights()
+        rows = Rows(X, kept, self.mean_, self.scale_)
+        sampler = _solvers.Sampler(weights, self._record.needs_each_row_once(sampling))
+        max_weight = float(sampler.step_weights.max())
         if is_new:
-            self._settle(inputs, labels, given, float(weights.max()))
+            self._settle(rows, codes, weights, max_weight)
         else:
-            squares = squared_lengths(self._make_kernel(), inputs, rows)
-            self.max_norm_: float = max(self.max_norm_, self._longest(squares))
+            longest = self._longest(squared_lengths(rows, self._kernel()))
+            self.max_norm_ = max(self.max_norm_, longest)
 
-        draws = sampler.draw(np.random.default_rng([self._seed, self.n_steps_]))
-        n_steps, earlier_sum = n_epochs * len(rows), self._record["step_sum"]
+        draws = sampler.draw(sampling, n_epochs, np.random.default_rng([self._seed, self.n_steps_]))
+        n_steps, earlier_sum = n_epochs * len(rows), self._record.step_sum
         self.max_epochs_ = n_epochs
         self.n_steps_ += n_steps
         self.step_size_ = step = step_scale * self._first_step / math.sqrt(self.n_steps_)
-        self._record = add_run(self._record, n_steps, step, float(weights.max()), sampling)
-        step_sum = self._record["step_sum"]
-        if not 0 < step_sum < math.inf:
+        self._record = self._record.with_run(n_steps, step, max_weight, sampling)
+        if not 0 < (step_sum := self._record.step_sum) < math.inf:
             raise _solvers.overflow_error()
 
-        geometry, kernel = self._make_geometry(), self._make_kernel()
-        rates = weights * (step * geometry.dual_rate)
-        problem = _solvers.Problem(
-            inputs, labels, rates, self.intercept_scaling_, self.k_, geometry.ball
-        )
-        shares = _solvers.Shares(earlier_sum / step_sum, step / step_sum)
-        run = self._inner_weights(), problem, draws, shares
+        geometry = self._geometry()
+        rates = sampler.step_weights * (step * geometry.dual_rate)
+        problem = _solvers.Problem(rows, codes, rates, draws, self.intercept_scaling_, geometry)
         with np.errstate(over="ignore", invalid="ignore"):  # The result is checked.
-            self._keep(
-                _solvers.extend_kernel(*run, kernel) if kernel else _solvers.extend_linear(*run)
-            )
+            self._add_run(problem, earlier_sum / step_sum, step / step_sum)
 
-    def _forget(self, X: Matrix, rows: np.ndarray) -> None:
+    def _forget(self, rows: Rows) -> None:
         """Drop any earlier training, and choose the space to train in."""
         settings = self._settings
-        for name in self._weights():
-            delattr(self, name)
         self.mean_ = self.scale_ = self._seen_rows = self._first_rows = self._added = None
-        if standardizes := settings.standardizes(sparse.issparse(X)):
-            mean, self.scale_ = measure_columns(X, rows)
+        if standardizes := settings.standardizes(rows.is_sparse):
+            mean, self.scale_ = measure_columns(rows)
             self.mean_ = mean if settings.fit_intercept and settings.kernel != "chi2" else 0 * mean
-        self._record = new_record(settings, self.class_weight, standardizes)
+        self._record = Record(remedies=settings.remedies(self.class_weight, standardizes))
+        self._clear_weights(rows)
 
-    def _settle(self, X: Rows, labels: np.ndarray, weights: np.ndarray, max_weight: float) -> None:
+    def _settle(self, X: Rows, codes: np.ndarray, weights: np.ndarray, max_weight: float) -> None:
         """Choose the values that depend on the data."""
-        settings, n_classes, rows = self._settings, len(self.classes_), np.flatnonzero(weights)
+        settings, n_classes = self._settings, len(self.classes_)
         self.k_ = min(settings.k, n_classes - 1)
-        self.priors_ = self.gamma_ = None
-        if settings.geometry == "prior":
-            self.priors_ = choose_priors(settings.priors, labels[rows], weights[rows], n_classes)
-        if settings.kernel in KERNELS_WITH_GAMMA:
-            metric, gamma = str(settings.kernel), settings.gamma
-            self.gamma_ = scaled_gamma(metric, X, rows) if isinstance(gamma, str) else gamma
-        squares = squared_lengths(self._make_kernel(), X, rows)
-        typical = typical_length(squares)
-        self.intercept_scaling_ = choose_intercept_scaling(settings, typical)
+        self.priors_ = settings.choose_priors(codes, weights, n_classes)
+        self.gamma_ = settings.choose_gamma(X)
+        squares = squared_lengths(X, self._kernel())
+        # The median length of the rows that have one, which a few outliers cannot move.
+        typical = math.sqrt(np.median(squares[squares > 0])) if squares.any() else 1.0
+        self.intercept_scaling_ = settings.choose_intercept_scaling(typical)
         self.max_norm_ = self._longest(squares)
         longest = self.max_norm_ or 1.0
-        self.radius_ = choose_radius(settings, typical, longest, n_classes)
+        self.radius_ = settings.choose_radius(typical, longest, n_classes)
         # Later batches leave this alone, because the proof needs steps that are fixed in advance.
-        self._first_step = self._make_geometry().step_size(longest, max_weight)
+        self._first_step = self._geometry().step_size(longest, max_weight)
         self._seed = int(np.random.RandomState(draw_seed(self.random_state)).randint(2**31 - 1))
         self.n_steps_ = 0
+
+    def _widen(self, classes: np.ndarray) -> None:
+        places = find_columns(self.classes_, classes)
+        labels = np.delete(classes, places)
+        if self._added is not None and not self._added.n_old_rows:
+            labels = np.union1d(labels, self._added.labels)
+        # More rows are harmless as the steps shrink.
+        self._added = Added(labels, harmless_rows=max(2.0, math.sqrt(self.n_steps_) / 20))
+        self.classes_, self.k_ = classes, min(self._settings.k, len(classes) - 1)
+        if self.priors_ is not None:
+            priors = np.full(len(classes), np.median(self.priors_))
+            priors[places] = self.priors_
+            self.priors_ = priors / priors.sum()
+        self._record = replace(self._record, step_sum=0.0, step_norm=0.0, restarted=True)
+        self._widen_weights(places, self._geometry())
 
     def _longest(self, squared_lengths: np.ndarray) -> float:
         return math.hypot(math.sqrt(squared_lengths.max()), self.intercept_scaling_)
 
-    def _make_geometry(self) -> Geometry:
+    def _geometry(self) -> Geometry:
         name = self._settings.geometry
-        return make_geometry(name, self.radius_, len(self.classes_), self.k_, self.priors_)
+        return Geometry(name, self.radius_, len(self.classes_), self.k_, self.priors_)
 
-    def _make_kernel(self) -> Kernel | None:
-        settings = self._settings
-        if settings.kernel is None:
-            return None
-        return Kernel(settings.kernel, self.gamma_, settings.degree, settings.coef0)
+    def _upgraded(self, state: dict[str, object]) -> dict[str, object]:
+        return upgrade_mirror_descent(state)
 
-    def _weights(self) -> Weights:
-        names = Weights.__optional_keys__
-        return cast(Weights, {name: value for name, value in vars(self).items() if name in names})
+    def _export_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
+        names = [name for name in _STORED_AS_DICTS if attributes.get(name) is not None]
+        return attributes | {name: asdict(getattr(self, name)) for name in names}
 
-    def _inner_weights(self) -> Weights:
-        """Those for the standardised columns."""
-        if self.mean_ is None or self.scale_ is None:
-            return self._weights()
-        return on_other_columns(self._weights(), -self.mean_ / self.scale_, 1 / self.scale_)
-
-    def _keep(self, inner_weights: Weights) -> None:
-        self.__dict__.update(inner_weights)
-        if self.mean_ is not None and self.scale_ is not None:
-            self.__dict__.update(on_other_columns(inner_weights, self.mean_, self.scale_))
-        self._revision += 1
-
-    def _standardized(self, X: Matrix) -> Rows:
-        if self.mean_ is None or self.scale_ is None:
-            return X
-        return Standardized(X, self.mean_, self.scale_)
-
-    def _score_blocks(self, X: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        inputs = X if hasattr(self, "coef_") else self._standardized(X)
-        return score_blocks(self._weights(), self._make_kernel(), inputs)
+    def _import_attributes(self, attributes: dict[str, object]) -> dict[str, object]:
+        for name, kind in _STORED_AS_DICTS.items():
+            if isinstance(fields := attributes.get(name), dict):
+                attributes[name] = kind(**fields)
+        if isinstance(coef := attributes.get("coef_"), np.ndarray):
+            # A saved model has C order, which every call on sparse rows would have to undo.
+            attributes["coef_"] = np.asfortranarray(coef)
+        return attributes

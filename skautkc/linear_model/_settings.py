@@ -15,8 +15,12 @@ from skautkc._validation import (
     check_number,
     is_auto,
 )
-from skautkc.linear_model._rows import KERNELS, KERNELS_WITH_GAMMA, LARGEST, SMALLEST
+from skautkc.linear_model._rows import LARGEST, SMALLEST, Rows, variance
 
+# Those that are positive semi-definite. Under any other, a class's weights have no norm.
+_KERNELS = (None, "linear", "poly", "polynomial", "rbf", "laplacian", "chi2", "cosine")
+_KERNELS_WITH_GAMMA = ("poly", "polynomial", "rbf", "laplacian", "chi2")
+_OTHER_KERNELS = "For any other kernel, put Nystroem in front."
 # Chosen on validation rows of Letter, BANKING77, digits and synthetic sets. The reach is about
 # the largest score that a typical row can get, in margins. Curved boundaries can separate more
 # rows, so they gain from a longer one.
@@ -43,24 +47,45 @@ class Settings:
 
     @classmethod
     def check(cls, params: Mapping[str, object]) -> Self:
-        standardize = params["standardize"]
+        def positive_or(word: str, name: str) -> float | str:
+            if not isinstance(value := params[name], str):
+                return check_number(value, name, at_least=SMALLEST, at_most=LARGEST)
+            if value != word:
+                raise ValueError(f"{name} must be {word!r} or a number above 0, got {value!r}.")
+            return word
+
+        flag, name = params["standardize"], "standardize, unless 'auto',"
         return cls(
             geometry=check_choice(params["geometry"], "geometry", ("euclidean", "prior", "l1l2")),
-            radius=_positive_or(params["radius"], "radius", "auto"),
+            radius=positive_or("auto", "radius"),
             k=check_count(params["k"], "k"),
             fit_intercept=check_flag(params["fit_intercept"], "fit_intercept"),
-            intercept_scaling=_positive_or(
-                params["intercept_scaling"], "intercept_scaling", "auto"
-            ),
-            kernel=_check_kernel(params["kernel"]),
-            gamma=_positive_or(params["gamma"], "gamma", "scale"),
+            intercept_scaling=positive_or("auto", "intercept_scaling"),
+            kernel=check_choice(params["kernel"], "kernel", _KERNELS, advice=_OTHER_KERNELS),
+            gamma=positive_or("scale", "gamma"),
             degree=check_count(params["degree"], "degree"),
             coef0=check_number(params["coef0"], "coef0", at_least=0),
-            priors=_check_priors(params["priors"]),
-            standardize="auto"
-            if is_auto(standardize)
-            else check_flag(standardize, "standardize, unless 'auto',"),
+            priors=None if params["priors"] is None else _check_priors(params["priors"]),
+            standardize="auto" if is_auto(flag) else check_flag(flag, name),
         )
+
+    def require_same(self, first: Self) -> None:
+        if changed := [name for name, value in vars(self).items() if value != getattr(first, name)]:
+            raise ValueError(
+                f"{', '.join(changed)} changed since training began, so partial_fit cannot go on. "
+                "Restore the old value, or start again with fit or a clone."
+            )
+
+    def remedies(self, class_weight: object, standardizes: bool) -> list[str]:
+        """What to pass instead of each setting that lets the rows shape the set or the loss."""
+        from_data = {
+            "radius=<a number>": self.radius == "auto",
+            "priors=<an array>": self.geometry == "prior" and self.priors is None,
+            "gamma=<a number>": self.kernel in _KERNELS_WITH_GAMMA and self.gamma == "scale",
+            "class_weight=<a dict>": isinstance(class_weight, str),
+            "standardize=False": standardizes,
+        }
+        return [remedy for remedy, applies in from_data.items() if applies]
 
     def standardizes(self, is_sparse: bool) -> bool:
         if self.standardize == "auto":
@@ -74,32 +99,57 @@ class Settings:
             )
         return bool(self.standardize)
 
-    def require_same(self, first: Self) -> None:
-        if changed := [name for name, value in vars(self).items() if value != getattr(first, name)]:
+    def choose_priors(
+        self, labels: np.ndarray, weights: np.ndarray, n_classes: int
+    ) -> np.ndarray | None:
+        if self.geometry != "prior":
+            return None
+        # One more row for each class keeps the priors of unseen classes positive.
+        counts = np.bincount(labels, weights / weights.mean(), n_classes) + 1
+        priors = counts if self.priors is None else np.array(self.priors)
+        if len(priors) != n_classes:
             raise ValueError(
-                f"{', '.join(changed)} changed since training began, so partial_fit cannot go on. "
-                "Restore the old value, or start again with fit or a clone."
+                f"priors has {len(priors)} entries, but there are {n_classes} classes. Give one "
+                "for each class, or leave priors=None to estimate them."
             )
+        return priors / priors.sum()
+
+    def choose_gamma(self, rows: Rows) -> float | None:
+        """Under "scale", the kernel does not depend on the unit of X."""
+        if self.kernel not in _KERNELS_WITH_GAMMA:
+            return None
+        if not isinstance(self.gamma, str):
+            return self.gamma
+        spread = variance(rows)
+        if self.kernel in ("laplacian", "chi2"):  # These add up lengths, and the others squares.
+            spread = math.sqrt(spread)
+        return 1 / (rows.n_columns * spread) if spread else 1.0
+
+    def choose_intercept_scaling(self, typical: float) -> float:
+        if not self.fit_intercept:
+            return 0.0
+        if not isinstance(self.intercept_scaling, str):
+            return self.intercept_scaling
+        # A given radius promises a set that does not depend on the rows.
+        return typical if self.radius == "auto" else 1.0
+
+    def choose_radius(self, typical: float, longest: float, n_classes: int) -> float:
+        if not isinstance(self.radius, str):
+            return self.radius
+        reach = _CURVED_REACH if self.kernel in _KERNELS_WITH_GAMMA else _FLAT_REACH
+        # The step is in proportion to radius / longest, so a long row cannot stall it.
+        radius = reach / typical * (longest / typical)
+        if self.geometry != "l1l2":
+            return radius
+        # Weights are the radius times the q-th power of a dual row. This factor makes them move
+        # about as fast as Euclidean ones, once they are as long.
+        q = max(1.0, math.log(n_classes))
+        outlier = max(1.0, longest / (_USUAL_LONGEST * typical))
+        with np.errstate(over="ignore"):  # The steps are checked.
+            return float(radius / outlier * np.power(2 * math.sqrt(n_classes) * outlier, q))
 
 
-def _positive_or(value: object, name: str, word: str) -> float | str:
-    if isinstance(value, str):
-        if value != word:
-            raise ValueError(f"{name} must be {word!r} or a number above 0, got {value!r}.")
-        return word
-    return check_number(value, name, at_least=SMALLEST, at_most=LARGEST)
-
-
-def _check_kernel(kernel: object) -> str | None:
-    try:
-        return check_choice(kernel, "kernel", (None, *KERNELS))
-    except ValueError as error:
-        raise ValueError(f"{error} For any other kernel, put Nystroem in front.") from None
-
-
-def _check_priors(priors: object) -> list[float] | None:
-    if priors is None:
-        return None
+def _check_priors(priors: object) -> list[float]:
     values = as_array(priors)
     if values.dtype.kind not in "iuf" or values.ndim != 1:
         raise ValueError(
@@ -116,50 +166,3 @@ def _check_priors(priors: object) -> list[float] | None:
             "learn. Give rare classes a small one, or leave priors=None to estimate them."
         )
     return values.astype(np.float64).tolist()
-
-
-def choose_priors(
-    given: list[float] | None, labels: np.ndarray, weights: np.ndarray, n_classes: int
-) -> np.ndarray:
-    if given is None:
-        # One more row for each class keeps the priors of unseen classes positive.
-        priors = np.bincount(labels, weights / weights.mean(), n_classes) + 1
-    elif len(given) == n_classes:
-        priors = np.array(given)
-    else:
-        raise ValueError(
-            f"priors has {len(given)} entries, but there are {n_classes} classes. Give one for "
-            "each class, or leave priors=None to estimate them."
-        )
-    return priors / priors.sum()
-
-
-def typical_length(squared_lengths: np.ndarray) -> float:
-    """The median length of the rows that have one, which a few outliers cannot move."""
-    positive = squared_lengths[squared_lengths > 0]
-    return math.sqrt(np.median(positive)) if len(positive) else 1.0
-
-
-def choose_intercept_scaling(settings: Settings, typical: float) -> float:
-    if not settings.fit_intercept:
-        return 0.0
-    if not isinstance(settings.intercept_scaling, str):
-        return settings.intercept_scaling
-    # A given radius promises a set that does not depend on the rows.
-    return typical if is_auto(settings.radius) else 1.0
-
-
-def choose_radius(settings: Settings, typical: float, longest: float, n_classes: int) -> float:
-    if not isinstance(settings.radius, str):
-        return settings.radius
-    reach = _CURVED_REACH if settings.kernel in KERNELS_WITH_GAMMA else _FLAT_REACH
-    # The step is in proportion to radius / longest, so this keeps one long row from stalling it.
-    radius = reach / typical * (longest / typical)
-    if settings.geometry != "l1l2":
-        return radius
-    # Weights are the radius times the q-th power of a dual row. This factor makes them move about
-    # as fast as Euclidean ones, once they are as long.
-    q = max(1.0, math.log(n_classes))
-    outlier = max(1.0, longest / (_USUAL_LONGEST * typical))
-    with np.errstate(over="ignore"):  # The steps are checked.
-        return float(radius / outlier * np.power(2 * math.sqrt(n_classes) * outlier, q))

@@ -1,41 +1,29 @@
-"""A run of mirror descent at a constant step: it draws rows, feeds them to the compiled loops in
-blocks or in tiles of the kernel matrix, and adds the iterates to the averaged model.
+"""A run of mirror descent at a constant step: it draws rows, and feeds them to the compiled loops
+in blocks, or in tiles of the kernel matrix.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from skautkc.linear_model._bound import Ball
-from skautkc.linear_model._rows import (
-    TILE_ROWS,
-    Kernel,
-    Rows,
-    add_kernel_scores,
-    block_size,
-    entries_per_row,
-    kernel_matrix,
-    split,
-    stack_rows,
-    take_rows,
-)
+from skautkc._blocks import row_slices
+from skautkc.linear_model._bound import Geometry
+from skautkc.linear_model._rows import TILE_ROWS, Kernel, Matrix, Rows
 from skautkc.linear_model._steps import (
-    Scalars,
+    State,
     dense_steps,
     kernel_steps,
     refresh_gains,
     sparse_steps,
 )
-from skautkc.linear_model._weights import Weights
 
 _STEPS_PER_DRAW = 2**16
+_BLOCK_CELLS = 2**18
 # Python sees Ctrl-C between blocks, so a block has about this many multiplications at most.
 _BLOCK_WORK = 2**26
-# What a projection can cost for each class, in the same unit.
-_PROJECTION_WORK = 256
+_PROJECTION_WORK = 256  # For each class, in the same unit.
 _STEPS_BETWEEN_NORMS = 2**18
 # Keeping every row's inner products up to date takes a kernel column for each update, where
 # computing them afresh takes one for each step. They are kept only when there are at most this
@@ -43,7 +31,6 @@ _STEPS_BETWEEN_NORMS = 2**18
 _ROWS_PER_SUPPORT = 16
 
 
-@dataclass(frozen=True)
 class Sampler:
     """Rows are drawn in proportion to their weights, and every step has the mean weight.
 
@@ -51,43 +38,28 @@ class Sampler:
     The population's bound needs each row exactly once, so there the weights scale the steps.
     """
 
-    sampling: str
-    n_epochs: int
-    weights: np.ndarray
-    each_row_once: bool
+    def __init__(self, weights: np.ndarray, each_row_once: bool) -> None:
+        self.step_weights = weights  # What each row's loss is multiplied by when it is drawn.
+        self._chances: np.ndarray | None = None
+        relative = weights / weights.max()
+        if relative.min() < 1 and not each_row_once:
+            self.step_weights = np.full(len(weights), weights.max() * relative.mean())
+            self._chances = relative / relative.sum()
 
-    @property
-    def rows(self) -> np.ndarray:
-        return np.flatnonzero(self.weights)
-
-    def step_weights(self) -> np.ndarray:
-        """What each row's loss is multiplied by when the row is drawn."""
-        chances = self._relative_chances()
-        if chances is None:
-            return self.weights
-        return np.where(self.weights > 0, self.weights.max() * chances.mean(), 0.0)
-
-    def draw(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def draw(self, sampling: str, n_epochs: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """The rows to step on, in order. Short epochs come several at a time."""
-        rows, chances = self.rows, self._relative_chances()
-        shares = None if chances is None else chances / chances.sum()
-        epochs_per_draw = max(1, _STEPS_PER_DRAW // len(rows))
-        for done in range(0, self.n_epochs, epochs_per_draw):
-            count = min(epochs_per_draw, self.n_epochs - done)
-            if self.sampling == "replacement":
-                yield rng.choice(rows, count * len(rows), p=shares)
-            elif shares is None:
+        rows = np.arange(len(self.step_weights))
+        for epochs in row_slices(n_epochs, len(rows), _STEPS_PER_DRAW):
+            count = epochs.stop - epochs.start
+            if sampling == "replacement":
+                yield rng.choice(rows, count * len(rows), p=self._chances)
+            elif self._chances is None:
                 yield rng.permuted(np.tile(rows, (count, 1)), axis=1).ravel()
             else:
                 # Evenly spaced points give each row its share of an epoch, to within one step.
-                points = (np.arange(len(rows)) + rng.random((count, 1))) / len(rows)
-                epochs = rows[np.searchsorted(shares.cumsum()[:-1], points)]
-                yield rng.permuted(epochs, axis=1).ravel()
-
-    def _relative_chances(self) -> np.ndarray | None:
-        """For each of `rows`, or None if they are all the same."""
-        chances = self.weights[self.rows] / self.weights.max()
-        return None if self.each_row_once or chances.min() == 1 else chances
+                points = (rows + rng.random((count, 1))) / len(rows)
+                drawn = np.searchsorted(self._chances.cumsum()[:-1], points)
+                yield rng.permuted(drawn, axis=1).ravel()
 
 
 class Problem(NamedTuple):
@@ -96,9 +68,9 @@ class Problem(NamedTuple):
     X: Rows
     labels: np.ndarray
     rates: np.ndarray  # How far each row moves the dual rows: the step size times its weight.
+    draws: Iterable[np.ndarray]
     constant: float  # The value of the intercept's feature, or 0.
-    k: int
-    ball: Ball
+    geometry: Geometry
 
 
 class Run(NamedTuple):
@@ -109,97 +81,40 @@ class Run(NamedTuple):
     squared_norms: np.ndarray  # Of those.
 
 
-class Shares(NamedTuple):
-    """The parts of the new average."""
-
-    old: float  # That of the model so far.
-    step: float  # That of each new iterate.
-
-
-def extend_linear(
-    old: Weights, problem: Problem, draws: Iterable[np.ndarray], shares: Shares
-) -> Weights:
-    run = solve_linear(problem, draws, old.get("_dual"))
-    average = _share_of(run, shares)
-    # In Fortran order, a sparse matrix multiplies coef_.T without copying it.
-    coef, intercept = np.asfortranarray(average[:, :-1]), average[:, -1] * problem.constant
-    if old:
-        coef += shares.old * old["coef_"]
-        intercept += shares.old * old["intercept_"]
-    return {"coef_": coef, "intercept_": intercept, "_dual": run.dual}
-
-
-def extend_kernel(
-    old: Weights, problem: Problem, draws: Iterable[np.ndarray], shares: Shares, kernel: Kernel
-) -> Weights:
-    run, support = solve_kernel(problem, draws, kernel, old)
-    dual_coef, vectors = _share_of(run, shares), take_rows(problem.X, support)
-    if old:
-        dual_coef[:, : old["dual_coef_"].shape[1]] += shares.old * old["dual_coef_"]
-        vectors = stack_rows(old["support_vectors_"], vectors)
-    weights: Weights = {
-        "dual_coef_": dual_coef,
-        "support_vectors_": vectors,
-        "intercept_": problem.constant**2 * dual_coef.sum(axis=1),
-        "_dual": run.dual,
-        "_squared_norms": run.squared_norms,
-    }
-    if kernel.metric == "linear":
-        weights["coef_"] = np.asfortranarray(dual_coef @ vectors)
-    return weights
-
-
-def _share_of(run: Run, shares: Shares) -> np.ndarray:
-    """A run's part of the averaged weights, with one row for two classes. Uses up its sum."""
-    average = run.iterate_sum
-    if not (np.isfinite(average).all() and np.isfinite(run.squared_norms).all()):
-        raise overflow_error()
-    average *= shares.step
-    return average[1:] - average[:1] if len(average) == 2 else average
-
-
-def overflow_error() -> ValueError:
-    return ValueError(
-        "The steps are too large or too small for floating point. Bring step_scale, radius, X "
-        "and the rows' weights nearer to 1."
-    )
-
-
-def solve_linear(problem: Problem, draws: Iterable[np.ndarray], dual: np.ndarray | None) -> Run:
-    """Step on the drawn rows, from `dual` or from zero. The last column is the intercept's."""
-    X, labels, rates, constant, k, ball = problem
-    n_classes, n_columns = shape = len(ball.radii), X.shape[1] + 1
-    is_sparse = sparse.issparse(X)
+def solve_linear(problem: Problem, dual: np.ndarray) -> Run:
+    """Go on from the `dual` rows, or from zero if they are empty. The intercept comes last."""
+    X, labels, rates, draws, constant, geometry = problem
+    n_classes, n_columns = len(dual), X.n_columns + 1
     # A sparse row reads all classes of a few columns, and a dense one each class in turn.
-    order: Literal["F", "C"] = "F" if is_sparse else "C"
-    vectors = np.zeros(shape, order=order) if dual is None else np.array(dual, order=order)
-    offsets = np.zeros(shape, order=order)
-    scalars = _start_scalars(_squared_norms(vectors), ball)
-    capacity = n_columns // 16 if is_sparse else 0
+    vectors = np.zeros((n_classes, n_columns), order="F" if X.is_sparse else "C")
+    vectors[:, : dual.shape[1]] = dual
+    state = _start(vectors, _squared_norms(vectors), geometry)
+    capacity = n_columns // 16 if X.is_sparse else 0
     filled = np.empty((n_classes, capacity), np.intp)
-    n_filled = np.full(n_classes, 0 if dual is None else capacity, np.intp)
+    n_filled = np.full(n_classes, capacity if dual.size else 0, np.intp)
 
-    width = entries_per_row(X)
-    size = min(block_size(width), 1 + _BLOCK_WORK // (n_classes * (width + _PROJECTION_WORK)))
+    work = n_classes * (X.width + _PROJECTION_WORK)
+    size = 1 + min(_BLOCK_CELLS // X.width, _BLOCK_WORK // work)
+    dense = np.empty((size, X.width))  # Reused, since fresh memory costs as much as the steps.
     unchecked_steps = 0
     for draw in draws:
-        for rows in split(draw, size):
-            block, constants = take_rows(X, rows), np.full((len(rows), 1), constant)
-            common = labels[rows], rates[rows], k, ball, scalars, vectors, offsets
-            if is_sparse:
-                block = sparse.hstack([block, sparse.csr_array(constants)], format="csr")
-                # Unsigned, they need no test for a negative index.
-                columns, starts = block.indices.astype(np.uintp), block.indptr.astype(np.intp)
-                sparse_steps(block.data, columns, starts, *common, filled, n_filled)
+        for rows in (draw[part] for part in row_slices(len(draw), 1, size)):
+            if X.is_sparse:
+                constants = sparse.csr_array(np.full((len(rows), 1), constant))
+                block = sparse.hstack([X[rows].read(), constants], format="csr")
+                # Unsigned, the columns need no test for a negative index.
+                arrays = block.data, block.indices.astype(np.uintp), block.indptr.astype(np.intp)
+                sparse_steps(arrays, labels[rows], rates[rows], state, filled, n_filled)
             else:
-                dense_steps(np.ascontiguousarray(np.hstack([block, constants])), *common)
+                dense[: len(rows), :-1], dense[: len(rows), -1] = X[rows].read(), constant
+                dense_steps(dense[: len(rows)], labels[rows], rates[rows], state)
         unchecked_steps += len(draw)
         if unchecked_steps >= max(_STEPS_BETWEEN_NORMS, n_columns):
             # The norms are updated step by step, so rounding errors pile up in them.
-            scalars.squared_norms[:] = _squared_norms(vectors) * scalars.scales**2
-            refresh_gains(scalars, ball)
+            state.squared_norms[:] = _squared_norms(vectors) * state.scales**2
+            refresh_gains(state)
             unchecked_steps = 0
-    return _finish(scalars, vectors, offsets)
+    return _finish(state, vectors, state.offsets)
 
 
 def _squared_norms(vectors: np.ndarray) -> np.ndarray:
@@ -207,71 +122,70 @@ def _squared_norms(vectors: np.ndarray) -> np.ndarray:
 
 
 def solve_kernel(
-    problem: Problem, draws: Iterable[np.ndarray], kernel: Kernel, old: Weights
-) -> tuple[Run, np.ndarray]:
-    """Step on the drawn rows, from the `old` state or from zero.
+    problem: Problem, kernel: Kernel, old: Matrix, dual: np.ndarray, squared_norms: np.ndarray
+) -> tuple[Run, Matrix]:
+    """Go on from `dual` rows over the `old` support vectors. Also returns those, and the new."""
+    X, labels, rates, draws, constant, geometry = problem
+    state = _start(np.array(dual, order="C"), squared_norms.copy(), geometry)
+    n_old = n_slots = dual.shape[1]
+    slots, support = np.full(len(X), -1, np.intp), np.empty(len(X), np.intp)
 
-    Also returns the rows that became support vectors. Their columns follow the earlier ones.
-    """
-    X, labels, rates, constant, k, ball = problem
-    n_rows, n_classes = X.shape[0], len(ball.radii)
-    old_vectors = old.get("support_vectors_", X[:0])
-    vectors = np.array(old.get("_dual", np.zeros((n_classes, 0))), order="C")
-    n_old = n_slots = vectors.shape[1]
-    offsets = np.zeros(vectors.shape)
-    scalars = _start_scalars(old.get("_squared_norms", np.zeros(n_classes)), ball)
-    slots, support = np.full(n_rows, -1, np.intp), np.empty(n_rows, np.intp)
-
-    def inner_products(rows: np.ndarray) -> np.ndarray:
+    def inner_products(rows: Rows) -> np.ndarray:
+        vectors = state.vectors
         inners = np.repeat(constant**2 * vectors.sum(axis=1, keepdims=True), len(rows), axis=1)
-        old_part, new_part = vectors[:, :n_old], vectors[:, n_old:n_slots]
-        add_kernel_scores(inners, kernel, old_part, old_vectors, np.arange(n_old), X, rows)
-        add_kernel_scores(inners, kernel, new_part, X, support[: n_slots - n_old], X, rows)
+        kernel.add_scores(inners, vectors[:, :n_old], Rows(old), rows)
+        kernel.add_scores(inners, vectors[:, n_old:n_slots], X[support[: n_slots - n_old]], rows)
         return inners
 
-    kept, n_steps, every_row = None, 0, np.arange(n_rows)
-    for rows in (rows for draw in draws for rows in split(draw, TILE_ROWS)):
-        if kept is None and n_rows <= min(n_steps, _ROWS_PER_SUPPORT * n_slots):
-            kept = inner_products(every_row)
-        inners = inner_products(rows) if kept is None else kept.take(rows, axis=1)
-        if n_slots + len(rows) > vectors.shape[1]:
+    kept, n_steps = None, 0
+    for rows in (draw[part] for draw in draws for part in row_slices(len(draw), 1, TILE_ROWS)):
+        if kept is None and len(X) <= min(n_steps, _ROWS_PER_SUPPORT * n_slots):
+            kept = inner_products(X)
+        inners = inner_products(X[rows]) if kept is None else kept.take(rows, axis=1)
+        if n_slots + len(rows) > state.vectors.shape[1]:
             padding = (0, 0), (0, len(rows) + n_slots // 2)
-            vectors, offsets = np.pad(vectors, padding), np.pad(offsets, padding)
-        block = take_rows(X, rows)
-        gram = np.ascontiguousarray(kernel_matrix(kernel, block, block) + constant**2)
-        common = labels[rows], rates[rows], k, ball, scalars, vectors, offsets
-        n_slots, factors, added = kernel_steps(gram, inners, rows, *common, slots, n_slots)
+            vectors, offsets = np.pad(state.vectors, padding), np.pad(state.offsets, padding)
+            state = state._replace(vectors=vectors, offsets=offsets)
+        block = X[rows].read()
+        gram = np.ascontiguousarray(kernel.between(block, block) + constant**2)
+        n_slots, factors, added = kernel_steps(
+            gram, inners, rows, labels[rows], rates[rows], state, slots, n_slots
+        )
         n_steps += len(rows)
         supporting = rows[slots[rows] >= 0]
         support[slots[supporting] - n_old] = supporting
         if kept is not None:
-            moved = added.any(axis=0)
-            folded = factors != 1
+            moved, folded = added.any(axis=0), factors != 1
             kept[folded] *= factors[folded, None]
             kept += constant**2 * added.sum(axis=1, keepdims=True)
-            add_kernel_scores(kept, kernel, added[:, moved], X, rows[moved], X, every_row)
-    run = _finish(scalars, vectors[:, :n_slots].copy(), offsets[:, :n_slots].copy())
-    return run, support[: n_slots - n_old]
+            kernel.add_scores(kept, added[:, moved], X[rows[moved]], X)
+    run = _finish(state, state.vectors[:, :n_slots].copy(), state.offsets[:, :n_slots].copy())
+    new = X[support[: n_slots - n_old]].read()
+    if sparse.issparse(old) or sparse.issparse(new):
+        return run, sparse.vstack([sparse.csr_array(old), sparse.csr_array(new)], format="csr")
+    return run, np.vstack([old, new])
 
 
-def _start_scalars(squared_norms: np.ndarray, ball: Ball) -> Scalars:
-    n_classes = len(squared_norms)
-    scalars = Scalars(
-        squared_norms=np.array(squared_norms),
-        scales=np.ones(n_classes),
-        gains=np.empty(n_classes),
-        gain_sums=np.zeros(n_classes),
-        shares=np.zeros(n_classes),
-    )
-    refresh_gains(scalars, ball)
-    return scalars
+def _start(vectors: np.ndarray, squared_norms: np.ndarray, geometry: Geometry) -> State:
+    scales, (gains, gain_sums, shares) = np.ones(len(vectors)), np.zeros((3, len(vectors)))
+    arrays = vectors, np.zeros_like(vectors), squared_norms, scales, gains, gain_sums, shares
+    state = State(*arrays, geometry.radii, geometry.is_shared, geometry.q, geometry.k)
+    refresh_gains(state)
+    return state
 
 
-def _finish(scalars: Scalars, vectors: np.ndarray, offsets: np.ndarray) -> Run:
+def _finish(state: State, vectors: np.ndarray, offsets: np.ndarray) -> Run:
     """Turn the two matrices into the result in place, since they may fill much of the memory."""
-    size = block_size(len(vectors))
-    for start in range(0, vectors.shape[1], size):
-        part = np.s_[:, start : start + size]
-        offsets[part] = scalars.gain_sums[:, None] * vectors[part] - offsets[part]
-    vectors *= scalars.scales[:, None]
-    return Run(iterate_sum=offsets, dual=vectors, squared_norms=scalars.squared_norms)
+    for part in row_slices(vectors.shape[1], len(vectors)):
+        offsets[:, part] = state.gain_sums[:, None] * vectors[:, part] - offsets[:, part]
+    vectors *= state.scales[:, None]
+    if not (np.isfinite(offsets).all() and np.isfinite(state.squared_norms).all()):
+        raise overflow_error()
+    return Run(iterate_sum=offsets, dual=vectors, squared_norms=state.squared_norms)
+
+
+def overflow_error() -> ValueError:
+    return ValueError(
+        "The steps are too large or too small for floating point. Bring step_scale, radius, X "
+        "and the rows' weights nearer to 1."
+    )

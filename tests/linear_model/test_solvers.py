@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from skautkc import MirrorDescentClassifier
 from skautkc.linear_model import _rows, _solvers
-from skautkc.linear_model._bound import make_geometry
+from skautkc.linear_model._bound import Geometry
 from skautkc.linear_model._solvers import Problem
 from tests.linear_model.literal_descent import (
     GEOMETRIES,
@@ -28,7 +28,7 @@ every_geometry = pytest.mark.parametrize("geometry", GEOMETRIES)
 
 @pytest.fixture
 def order(monkeypatch):
-    """Fills with the rows that models step on."""
+    """Fills with the rows that models step on, as positions among those that have a weight."""
     drawn, draw = [], _solvers.Sampler.draw
 
     def draw_and_record(*args):
@@ -67,9 +67,10 @@ def test_a_step_equals_a_general_constrained_solver(geometry, n_classes, k, alph
     gradient = score_gradients(W, x, y, k).T @ x
     assert gradient.any()
 
-    ours = make_geometry(geometry, radius, n_classes, k, priors)
-    problem = Problem(x[:, :2], y, np.array([alpha * ours.dual_rate]), x[0, 2], k, ours.ball)
-    stepped = space.weights(_solvers.solve_linear(problem, [np.array([0])], Z).dual)
+    ours = Geometry(geometry, radius, n_classes, k, priors)
+    rates, draws = np.array([alpha * ours.dual_rate]), [np.array([0])]
+    problem = Problem(_rows.Rows(x[:, :2]), y, rates, draws, x[0, 2], ours)
+    stepped = space.weights(_solvers.solve_linear(problem, Z).dual)
 
     p = space.p if space.is_l1l2 else 2
     factor = space.kappa * radius ** (2 - p) if space.is_l1l2 else 1
@@ -226,6 +227,7 @@ def test_rows_are_drawn_in_proportion_to_their_weights(order, sampling, n_epochs
     weights[:5] = 0
     model = MirrorDescentClassifier(sampling=sampling, max_epochs=n_epochs, random_state=0)
     model.fit(X, y, weights**3)
-    counts = np.bincount(order, minlength=60) / n_epochs
+    counts = np.bincount(np.flatnonzero(weights)[order], minlength=60) / n_epochs
     np.testing.assert_allclose(counts, 55 * weights**3 / np.sum(weights**3), atol=slack)
     assert not counts[:5].any()
+    assert model.n_steps_ == 55 * n_epochs
