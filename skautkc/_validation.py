@@ -1,13 +1,78 @@
-"""Labels, their positions among the classes, and the classes of a model that goes on training."""
+"""Checks of users' settings, labels and weights that more than one module needs.
+
+Unlike scikit-learn's checks of settings, these refuse NaN and always raise ValueError.
+"""
 
 import datetime
-from numbers import Real
-from typing import Any
+import math
+from collections.abc import Collection, Hashable, Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import column_or_1d
+
+from skautkc._warn import warn_user
+
+Choice = TypeVar("Choice")
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_count(value: object, name: str, *, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def check_number(
+    value: object,
+    name: str,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (
+        math.isfinite(number)
+        and (above is None or number > above)
+        and (at_least is None or number >= at_least)
+        and (below is None or number < below)
+        and (at_most is None or number <= at_most)
+    ):
+        limits = {"above": above, "at least": at_least, "below": below, "at most": at_most}
+        wanted = " and".join(f" {word} {at:g}" for word, at in limits.items() if at is not None)
+        raise ValueError(f"{name} must be a finite number{wanted}, got {value!r}.")
+    return number
+
+
+def check_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def check_choice(value: object, name: str, choices: Collection[Choice], advice: str = "") -> Choice:
+    for choice in choices:
+        if isinstance(value, type(choice)) and value == choice:
+            return choice
+    listed = ", ".join(map(repr, choices))
+    raise ValueError(f"{name} must be one of {listed}; got {value!r}. {advice}".strip())
+
+
+def draw_seed(random_state: object) -> int:
+    """A seed for our own generators. None takes fresh entropy, leaving NumPy's stream alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return check_count(random_state, "random_state, unless None or a RandomState,", minimum=0)
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -67,8 +132,8 @@ def _as_times(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
-def check_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
-    """One label for each row, as a 1-D array."""
+def check_labels(y: Any, n_rows: int | None, name: str) -> np.ndarray:
+    """One label for each row, or any number of them if `n_rows` is None, as a 1-D array."""
     if y is None:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
     # Left to scikit-learn, pandas' nullable integers would become floats.
@@ -76,7 +141,7 @@ def check_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
     if labels.dtype.kind == "T" or (isinstance(y, list | tuple) and labels.dtype.kind == "U"):
         _check_label_types(np.array(y, dtype=object), name)  # NumPy has made NaN into "nan"
     labels = column_or_1d(labels.astype(object) if labels.dtype.kind == "T" else labels, warn=True)
-    if len(labels) != n_rows:
+    if n_rows is not None and len(labels) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: {n_rows} rows, but {len(labels)} labels in "
             f"{name}."
@@ -103,15 +168,9 @@ def _check_label_types(labels: np.ndarray, name: str) -> None:
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes of training labels, and each row's position among them."""
-    try:
-        check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-    except TypeError as error:
-        raise ValueError(
-            "y has missing labels, or mixes strings and numbers. Give every row a label, all of "
-            "one type."
-        ) from error
+    """The sorted classes of checked training labels, and each row's position among them."""
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
     require_two_classes(classes, "y")
     return classes, codes
 
@@ -147,7 +206,7 @@ def partial_fit_classes(classes: ArrayLike | None, fitted: np.ndarray | None) ->
             )
         return fitted
     labels = classes if hasattr(classes, "ndim") else list(classes)  # type: ignore[arg-type]
-    given = unique_labels(check_labels(labels, len(labels), "classes"))  # type: ignore[arg-type]
+    given = unique_labels(check_labels(labels, None, "classes"))
     require_two_classes(given, "classes")
     if fitted is None:
         return given
@@ -189,3 +248,76 @@ def _require_kind_of_classes(labels: np.ndarray, classes: np.ndarray, name: str)
 
 def _kind_of(labels: np.ndarray) -> str:
     return {"O": "U", "u": "i"}.get(labels.dtype.kind, labels.dtype.kind)
+
+
+def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_array(sample_weight).astype(np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight must have one weight per row, shape ({n_rows},); got {weights.shape}."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError("sample_weight has NaN, infinite or negative values; all must be >= 0.")
+    if not weights.any():
+        raise ValueError("sample_weight must have at least one non-zero weight; all are zero.")
+    return weights
+
+
+def training_weights(
+    codes: np.ndarray, classes: np.ndarray, sample_weight: ArrayLike | None, class_weight: object
+) -> np.ndarray | None:
+    """Each row's sample weight times its class's weight, or None if neither is given."""
+    weights = check_sample_weight(sample_weight, len(codes))
+    if weights is not None:
+        _warn_of_few_rows(weights)
+    if class_weight is None:
+        return weights
+    if weights is None:
+        weights = np.ones(len(codes))
+    if isinstance(class_weight, Mapping):
+        per_class = values_by_label(class_weight, classes, "class_weight")
+        if not np.isfinite(per_class).all() or (per_class < 0).any():
+            raise ValueError("class_weight has NaN, infinite or negative values; all must be >= 0.")
+    elif isinstance(class_weight, str) and class_weight == "balanced":
+        # scikit-learn's version divides by zero for a class whose rows have no weight.
+        totals = np.bincount(codes, weights, minlength=len(classes))
+        present = totals > 0
+        per_class = np.zeros(len(classes))
+        per_class[present] = totals[present].mean() / totals[present]
+    else:
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, got {class_weight!r}.")
+    weights = weights * per_class[codes]
+    if not weights.any():
+        raise ValueError("class_weight leaves every row with a weight of zero.")
+    return weights
+
+
+def _warn_of_few_rows(weights: np.ndarray) -> None:
+    shares, n_rows = weights / weights.max(), np.count_nonzero(weights)
+    n_effective = shares.sum() ** 2 / np.square(shares).sum()  # Kish's effective sample size
+    # Survey weights leave a good part of the rows, and even counts by Zipf's law leave this many.
+    if n_effective < min(n_rows / 20, math.log(n_rows) ** 2 / 2):
+        left = "one row" if n_effective < 1.5 else f"{n_effective:.0f} rows"
+        warn_user(
+            f"sample_weight is so uneven that it leaves about {left} of {n_rows:,} to learn from. "
+            f"The largest weight, in row {weights.argmax()}, is {1 / shares.sum():.0%} of the "
+            "total. Check it, or clip the weights."
+        )
+
+
+def values_by_label(values: Mapping[Hashable, float], classes: np.ndarray, name: str) -> np.ndarray:
+    """Each class's value, or 1. A label that is no class is no error, since a fold may lack it."""
+    for label in values:
+        if isinstance(label, str) != isinstance(classes[0], str):
+            raise ValueError(
+                f"{name} has the label {label!r}, but the classes are {list_labels(classes)}. "
+                "Give labels of the same type."
+            )
+    columns = find_columns(np.fromiter(values, dtype=object), classes)
+    by_class = np.ones(len(classes))
+    by_class[columns[columns >= 0]] = np.array(list(values.values()), dtype=float)[columns >= 0]
+    return by_class
