@@ -99,13 +99,10 @@ class SigmoidAUTKCLoss(TopKLoss):
 
     Parameters
     ----------
-    k : int, default=5
-        The cut-off. With C classes, at most C - 1 is used.
     temperature : float, default=1.0
         As it falls, the loss tends to 1 - AUTKC@k.
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    k, reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"

@@ -42,27 +42,21 @@ class RowLoss(nn.Module):
         if scores.dtype != torch.float64:
             scores = scores.float()
         true = target.long().unsqueeze(1)
-        if self.ignore_index is None:
-            losses = self._checked_row_losses(scores, true)
-            if self.reduction == "mean":
-                return losses.mean()
-        else:
-            # Selecting the other rows would make a GPU wait.
-            ignored = true == self.ignore_index
+        ignored = None if self.ignore_index is None else true == self.ignore_index
+        if ignored is not None:  # Selecting the other rows would make a GPU wait.
             scores, true = scores.masked_fill(ignored, 0), true.masked_fill(ignored, 0)
-            losses = self._checked_row_losses(scores, true).masked_fill(ignored[:, 0], 0)
-            if self.reduction == "mean":
-                return losses.sum() / (~ignored).sum().clamp(min=1)
-        return losses if self.reduction == "none" else losses.sum()
-
-    def _checked_row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
-        # torch checks the indices anyway, so a good batch pays nothing for a better message.
         try:
-            return self._row_losses(scores, true)
+            losses = self._row_losses(scores, true)
         except (RuntimeError, IndexError):
+            # torch checks the indices anyway, so a good batch pays nothing for a better message.
             if true.is_cpu:
                 _check_indices(true, scores.shape[1])
             raise
+        if ignored is not None:
+            losses = losses.masked_fill(ignored[:, 0], 0)
+        if self.reduction != "mean":
+            return losses if self.reduction == "none" else losses.sum()
+        return losses.mean() if ignored is None else losses.sum() / (~ignored).sum().clamp(min=1)
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
         """One loss per row. `true` is a column of class indices, ready for `gather`."""

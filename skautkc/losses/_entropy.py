@@ -20,9 +20,9 @@ from skautkc.losses._base import (
 
 def smoothed_entropy(log_p: Tensor, log_p_true: Tensor, label_smoothing: float) -> Tensor:
     """Each row's cross-entropy, from all its log-probabilities and that of its true class."""
-    return -(
-        log_p_true.lerp(_unmasked_mean(log_p), label_smoothing) if label_smoothing else log_p_true
-    )
+    if not label_smoothing:
+        return -log_p_true
+    return -log_p_true.lerp(_unmasked_mean(log_p), label_smoothing)
 
 
 def _unmasked_mean(log_p: Tensor) -> Tensor:
@@ -50,9 +50,8 @@ class CrossEntropyLoss(RowLoss):
     ----------
     label_smoothing : float, default=0.0
         The share of the target that is spread evenly over the classes that are not masked.
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"
@@ -79,11 +78,8 @@ class TruncatedEntropyLoss(TopKLoss):
 
     Parameters
     ----------
-    k : int, default=5
-        The cut-off. With C classes, at most C - 1 is used.
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    k, reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"
@@ -102,11 +98,8 @@ class TopKEntropyLoss(TopKLoss):
 
     Parameters
     ----------
-    k : int, default=5
-        The cut-off. With C classes, at most C - 1 is used.
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    k, reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional as F
 
-from skautkc._validation import as_array, check_choice, check_count, check_number, list_labels
+from skautkc._validation import as_array, check_choice, check_count, check_number, values_by_label
 from skautkc.losses._base import (
     Reduction,
     TopKLoss,
@@ -38,12 +38,9 @@ class TopKHingeLoss(TopKLoss):
 
     Parameters
     ----------
-    k : int, default=5
-        The cut-off. With C classes, at most C - 1 is used.
     variant : {1, 2, 3, 4, 5}, default=3
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    k, reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"
@@ -86,14 +83,11 @@ class SmoothTopKHingeLoss(TopKLoss):
 
     Parameters
     ----------
-    k : int, default=5
-        The cut-off. With C classes, at most C - 1 is used.
     temperature : float, default=1.0
         T. As it falls, the loss tends to ``max(0, margin + a_k / k)``.
     margin : float, default=1.0
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    k, reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"
@@ -141,8 +135,6 @@ class NoisedTopKHingeLoss(TopKLoss):
 
     Parameters
     ----------
-    k : int, default=5
-        The cut-off. With C classes, at most C - 1 is used.
     epsilon : float, default=0.2
         The noise's standard deviation. At 0 this is the top-k hinge of variant 5.
     margin : float, array-like of shape (n_classes,) or dict, default=1.0
@@ -153,9 +145,8 @@ class NoisedTopKHingeLoss(TopKLoss):
     generator : torch.Generator, default=None
         The source of the noise, on the scores' device. None is torch's global one. Our
         classifiers supply their own, which follows their `random_state`.
-    reduction : {"mean", "sum", "none"}, default="mean"
-    ignore_index : int, default=None
-        Rows with this target are skipped.
+    k, reduction, ignore_index
+        As in :class:`AUTKCLoss`.
     """
 
     __module__ = "skautkc.losses"
@@ -192,17 +183,9 @@ class NoisedTopKHingeLoss(TopKLoss):
 
     def set_classes(self, classes: ArrayLike) -> None:
         """Say which label each column of the scores has. Our classifiers do so themselves."""
-        if self.margin_by_label is None:
-            return
-        labels = as_array(classes)
-        is_text = isinstance(labels[0], str)
-        for label in self.margin_by_label:
-            if isinstance(label, str) != is_text:
-                raise ValueError(
-                    f"margin has the label {label!r}, but the classes are {list_labels(labels)}. "
-                    "Give labels of the same type."
-                )
-        self.margin = self.margin.new_tensor([self.margin_by_label.get(c, 1.0) for c in labels])
+        if self.margin_by_label is not None:
+            margins = values_by_label(self.margin_by_label, as_array(classes), "margin")
+            self.margin = self.margin.new_tensor(margins.tolist())
 
     def _row_losses(self, scores: Tensor, true: Tensor) -> Tensor:
         k, (n_rows, n_classes) = self._cutoff(scores), scores.shape
