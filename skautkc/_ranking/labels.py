@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skautkc._validation import as_array, find_columns, label_kind, list_labels, plain_labels
-from skautkc._warn import warn_user
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -141,14 +140,6 @@ def in_order_of(labels: np.ndarray, table: object) -> np.ndarray | slice:
             f"{list_labels(labels[columns < 0])}. Pass a column for each label."
         )
     return slice(None) if (np.diff(columns) > 0).all() else columns
-
-
-def warn_of_labels_without_column(truth: TrueLabels) -> None:
-    if len(unknown := truth.without_column()):
-        warn_user(
-            f"y_true has labels with no column in y_score: {list_labels(unknown)}. Their rows "
-            "count as misses at every k. Check their spelling, and labels=."
-        )
 
 
 def distinct_values(values: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarray]:

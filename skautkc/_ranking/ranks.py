@@ -22,7 +22,6 @@ from skautkc._ranking.labels import (
     match_labels,
     named_labels,
     refuse_nan,
-    warn_of_labels_without_column,
 )
 from skautkc._validation import (
     check_choice,
@@ -140,13 +139,8 @@ def rank_true_labels(
     name: str = "y_score",
 ) -> Ranks:
     """Check a metric's input and rank it."""
-    return rank_scores(*read_scores(y_true, y_score, labels, name), k)
-
-
-def rank_scores(scores: np.ndarray, truth: TrueLabels, k: int | None = None) -> Ranks:
-    """Rank what `read_scores` returned."""
+    scores, truth = read_scores(y_true, y_score, labels, name)
     ranks = Ranks(truth, *rank_range(scores, truth.columns))
-    warn_of_labels_without_column(truth)
     warn_if_k_covers_all_classes(k, ranks.n_classes)
     return ranks
 
@@ -183,16 +177,25 @@ def read_scores(
     *,
     allow_all_unseen: bool = False,
 ) -> tuple[np.ndarray, TrueLabels]:
-    """The checked scores, and the label of each column: by its name, by `labels`, or inferred."""
+    """The checked scores, and the label of each column: by its name, by `labels`, or inferred.
+
+    True labels without a column warn, unless `allow_all_unseen` says that they are expected.
+    """
     scores = check_scores(y_score, name)
     if labels is None and not isinstance(y_score, np.ndarray):
         labels = named_labels(y_score, distinct_values(y_true, "y_true")[0])
     truth = match_labels(y_true, labels, scores.shape[1], allow_all_unseen=allow_all_unseen)
     check_same_length(len(truth.codes), len(scores), name)
-    if labels is not None:
-        return scores[:, in_order_of(truth.column_labels, y_score)], truth
-    _check_text_order(scores, truth, y_true, name)
-    _check_lined_up(scores, truth, name)
+    if labels is None:
+        _check_text_order(scores, truth, y_true, name)
+        _check_lined_up(scores, truth, name)
+    else:
+        scores = scores[:, in_order_of(truth.column_labels, y_score)]
+    if not allow_all_unseen and len(unknown := truth.without_column()):
+        warn_user(
+            f"y_true has labels with no column in y_score: {list_labels(unknown)}. Their rows "
+            "count as misses at every k. Check their spelling, and labels=."
+        )
     return scores, truth
 
 

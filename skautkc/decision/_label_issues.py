@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skautkc._ranking.labels import warn_of_labels_without_column
 from skautkc._ranking.ranks import read_probabilities
 
 
@@ -63,7 +62,6 @@ def find_label_issues(
         if is_scored.any() and not is_scored.all():
             proba = np.where(is_scored[:, None], proba, 1 / proba.shape[1])
     proba, truth = read_probabilities(y, proba, labels, "proba")
-    warn_of_labels_without_column(truth)
     has_column, best = truth.columns >= 0, proba.max(axis=1).astype(float)
     given = np.where(has_column, proba[np.arange(len(proba)), truth.columns], 0.0)
     is_alone = (np.bincount(truth.codes)[truth.codes] == 1) & has_column

@@ -18,9 +18,9 @@ from skautkc._ranking.ranks import (
     check_cutoffs,
     check_options,
     rank_range,
-    rank_scores,
     read_probabilities,
     read_scores,
+    warn_if_k_covers_all_classes,
 )
 from skautkc._validation import check_choice, check_count, check_flag, find_columns, plain_labels
 
@@ -112,7 +112,8 @@ def top_k_report(
     check_choice(sort, "sort", get_args(Sort))
     check_count(width, "width")
     scores, truth = read_scores(y_true, y_score, labels)
-    ranks = rank_scores(scores, truth, max([k or 1, *cutoffs]))
+    ranks = Ranks(truth, *rank_range(scores, truth.columns))
+    warn_if_k_covers_all_classes(max([k or 1, *cutoffs]), ranks.n_classes)
     column_names = name_columns(truth.column_labels, target_names)
     weights = ranks.row_weights(sample_weight, "micro")
 
@@ -170,9 +171,8 @@ def level_report(
     """Top-1 accuracy and AUTKC at each level of a codebook's tree, the broadest first.
 
     At each level, probabilities are summed within each code, and the true label is replaced by
-    the code that it falls under. A label that ends above the level, as a leaf of a short branch
-    or an inner code does, stands for itself. So every row counts at every level, and the last
-    level gives the figures of the labels themselves. Ties count against the true label.
+    the code that it falls under. A label that ends above the level stands for itself, so every
+    row counts at every level. Ties count against the true label.
 
     Parameters
     ----------
@@ -185,10 +185,8 @@ def level_report(
         The code of each column: usually ``estimator.classes_``.
     k : int, default=5
         The last cut-off of AUTKC.
-    digits : int, default=3
-        Decimal places to print.
-    output_dict : bool, default=False
-        Return the numbers, unrounded, in place of text.
+    digits, output_dict
+        As in :func:`top_k_report`.
 
     Returns
     -------

@@ -7,13 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from skautkc._ranking.estimators import Inputs, final_estimator, fitted_classes, input_of_step
-from skautkc._ranking.labels import (
-    are_probabilities,
-    match_labels,
-    refuse_nan,
-    warn_of_labels_without_column,
-)
-from skautkc._ranking.ranks import check_same_length, read_scores
+from skautkc._ranking.labels import match_labels
+from skautkc._ranking.ranks import check_same_length, read_probabilities
 from skautkc._validation import check_number, find_columns
 from skautkc.metrics import predict_top_k
 from skautkc.plotting import _matplotlib as mpl
@@ -173,11 +168,7 @@ class AcceptanceDisplay:
         -------
         AcceptanceDisplay
         """
-        proba, truth = read_scores(y_true, y_proba, labels, "y_proba")
-        warn_of_labels_without_column(truth)
-        refuse_nan(proba)
-        if not are_probabilities(proba):
-            raise ValueError("y_proba must hold probabilities: pass the output of predict_proba.")
+        proba, truth = read_probabilities(y_true, y_proba, labels)
         curve = _measure(proba.max(axis=1), proba.argmax(axis=1) == truth.columns)
         display = cls(**curve, threshold=threshold, target_accuracy=target_accuracy, name=name)
         return display.plot(ax, **line_options)
