@@ -38,11 +38,8 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
     of the time, with `confidence_level`. That is a promise about all answers together, not about
     each row or class, and it assumes that new rows are like the old.
 
-    Whatever the target, there is no answer that is more likely wrong than right, and none for a
-    row whose texts are all empty or unknown, or that is far less familiar than the held-out rows.
-
-    Calibration divides all scores by one temperature, so the labels and their order stay the
-    estimator's own.
+    Whatever the target, there is no answer that is more likely wrong than right, and none for an
+    unfamiliar row. Calibration divides all scores by one temperature, which keeps their order.
 
     Parameters
     ----------
@@ -61,6 +58,7 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         A number gives shuffled folds that share out each class, and keep groups and copies
         whole. No more of them are fitted than it takes to hold out ``500 / (1 - target_accuracy)``
         rows. A row that several splits hold out counts once, and so does a row with its copies.
+        One whose class its split does not train on counts as an error, as a new class would.
     n_jobs : int, default=None
         How many folds to fit at once.
     codebook : Codebook, default=None
@@ -83,13 +81,6 @@ class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):
         The accuracy of the accepted held-out rows, or NaN if there are none.
     temperature_ : float
         What the scores, or the logarithms of the probabilities, are divided by.
-
-    Notes
-    -----
-    With a `FrozenEstimator` and new rows, the threshold is tested on the very model that predicts.
-    Otherwise it is tested on models that saw fewer rows, which assumes that more rows make a model
-    no worse. They also tend to make its scores sharper; that is measured and allowed for. A
-    held-out row whose class no training row has counts as an error, as a new class would.
 
     Examples
     --------

@@ -39,10 +39,9 @@ def explain_ranking(
     the other labels goes with it. A word is deleted wherever it occurs, a sparse value becomes 0,
     and a column takes the values of `background` or goes missing.
 
-    This shows what the model relies on, not what causes the label. It misses parts that stand in
-    for each other, such as two synonyms, because either is enough. Effects do not add up to the
-    score, and a changed row may be unlike any that the model has seen. In a text of over 100
-    distinct words, only those that matter most within short passages are tried in the whole text.
+    This shows what the model relies on, not what causes the label, and a changed row may be unlike
+    any that it has seen. In a text of over 100 distinct words, only those that matter most within
+    short passages are tried in the whole text.
 
     Parameters
     ----------
