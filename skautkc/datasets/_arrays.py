@@ -14,9 +14,16 @@ from numpy.lib.npyio import NpzFile
 from scipy import sparse
 
 from skautkc._warn import warn_user
-from skautkc.datasets._files import open_decompressed
-from skautkc.datasets._labels import check_label_array, text_array
-from skautkc.datasets._request import Columns, Contents, Request, as_slice
+from skautkc.datasets._labels import text_array
+from skautkc.datasets._request import (
+    Column,
+    Columns,
+    Contents,
+    Request,
+    as_slice,
+    find_name,
+    open_decompressed,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,50 +42,54 @@ def load_npy(path: Path, mmap: bool = False) -> np.ndarray:
 
 def read_npz(request: Request, wants_labels: bool) -> Contents:
     """In an archive, names choose arrays, and positions choose the features' columns."""
-    path = request.path
-    with _open_npz(path) as archive:
-        if {"format", "shape", "data"} <= set(archive.files):
-            with _errors_naming(path):
-                matrix = sparse.load_npz(path)
-                if matrix.format in ("csr", "csc", "bsr"):
-                    matrix.check_format()  # SciPy's routines trust the indices
-            return split_columns(sparse.csr_matrix(matrix), request)
+    path, names, labels = request.path, _array_names(request.path), None
+    if {"format", "shape", "data"} <= set(names):
+        with _errors_naming(path):
+            matrix = sparse.load_npz(path)
+            if matrix.format in ("csr", "csc", "bsr"):
+                matrix.check_format()  # SciPy's routines trust the indices
+        return split_columns(sparse.csr_matrix(matrix), request)
 
-        labels = None
-        if isinstance(request.target, str):
-            labels, request = _find(archive, path, request.target), replace(request, target=None)
-        elif request.target is None and wants_labels:
-            labels = _conventional(archive, path, _LABEL_ARRAYS, "target")
+    if isinstance(request.target, str):
+        labels = find_name(path, names, request.target, "array")
+        request = replace(request, target=None)
+    elif request.target is None and wants_labels:
+        labels = _conventional(path, names, _LABEL_ARRAYS, "target")
 
-        others = [name for name in archive.files if name != labels]
-        if request.columns and len(request.columns) == 1 and isinstance(request.columns[0], str):
-            name: str | None = _find(archive, path, request.columns[0])
-            request = replace(request, columns=None)
-        elif len(others) == 1:
-            name = others[0]
-        elif not (name := _conventional(archive, path, _FEATURE_ARRAYS, "columns")):
-            raise ValueError(
-                f"{path} holds the arrays {archive.files}. Name the features with columns=, and "
-                "the labels with target=."
-            )
-        elif wants_labels and not labels and request.target is None:
-            warn_user(
-                f"{path} holds the arrays {archive.files}, and none is loaded as labels. Name "
-                f"them with target=, or pass columns={name!r} if there are none."
-            )
-        contents = split_columns(_load(archive, path, name or ""), request)
-        if labels is not None:
-            contents.target = check_label_array(_load(archive, path, labels), path)
-        return contents
+    others = [name for name in names if name != labels]
+    if request.columns and len(request.columns) == 1 and isinstance(request.columns[0], str):
+        features, request = request.columns[0], replace(request, columns=None)
+    elif len(others) == 1:
+        features = others[0]
+    elif not (features := _conventional(path, names, _FEATURE_ARRAYS, "columns")):
+        raise ValueError(
+            f"{path} holds the arrays {names}. Name the features with columns=, and the labels "
+            "with target=."
+        )
+    elif wants_labels and not labels and request.target is None:
+        warn_user(
+            f"{path} holds the arrays {names}, and none is loaded as labels. Name them with "
+            f"target=, or pass columns={features!r} if there are none."
+        )
+    contents = split_columns(_load_array(path, features), request)
+    if labels:
+        contents.target = _one_label_a_row(_load_array(path, labels), path)
+    return contents
 
 
-def load_npz_labels(path: Path, name: str | int | None) -> np.ndarray:
-    with _open_npz(path) as archive:
-        if name is None:
-            name = _conventional(archive, path, _LABEL_ARRAYS, "target")
-        if name is None and len(archive.files) != 1:
-            raise ValueError(f"{path} holds the arrays {archive.files}. Name one with target=.")
-        return _load(archive, path, _find(archive, path, name or 0))
+def read_labels(request: Request) -> np.ndarray:
+    """From an ``.npy`` or ``.npz`` file that holds no features."""
+    path, key = request.path, request.target
+    if request.format == "npy":
+        array = load_npy(path)
+        if key is not None and array.ndim == 2:
+            array = array[:, Columns(path, array.shape[1]).find(key)]
+        return _one_label_a_row(array, path)
+    names = _array_names(path)
+    key = _conventional(path, names, _LABEL_ARRAYS, "target") if key is None else key
+    if key == "" and len(names) != 1:
+        raise ValueError(f"{path} holds the arrays {names}. Name one with target=.")
+    return _one_label_a_row(_load_array(path, key or 0), path)
 
 
 def split_columns(matrix: np.ndarray | sparse.csr_matrix, request: Request) -> Contents:
@@ -104,29 +115,34 @@ def split_columns(matrix: np.ndarray | sparse.csr_matrix, request: Request) -> C
     return Contents(matrix, labels, columns.feature_names(named, request) or None)
 
 
-def _conventional(archive: NpzFile, path: Path, names: set[str], argument: str) -> str | None:
-    matches = [name for name in archive.files if name.lower() in names]
+def _one_label_a_row(labels: np.ndarray, source: Path) -> np.ndarray:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1 or labels.dtype.kind not in "biufUS":
+        raise ValueError(
+            f"{source}: the labels have shape {labels.shape} and type {labels.dtype}, but there "
+            "must be one number or string a row."
+        )
+    return np.strings.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+
+
+def _conventional(path: Path, names: list[str], usual: set[str], argument: str) -> str:
+    """The one of an archive's arrays that has a usual name, or an empty string."""
+    matches = [name for name in names if name.lower() in usual]
     if len(matches) > 1:
         raise ValueError(f"{path} holds the arrays {matches}. Choose one with {argument}=.")
-    return matches[0] if matches else None
+    return "".join(matches)
 
 
-def _find(archive: NpzFile, path: Path, key: str | int) -> str:
-    return archive.files[Columns(path, len(archive.files), archive.files, kind="array").find(key)]
+def _array_names(path: Path) -> list[str]:
+    with _errors_naming(path), path.open("rb") as stream, NpzFile(stream) as archive:
+        return archive.files
 
 
-def _load(archive: NpzFile, path: Path, name: str) -> np.ndarray:
-    with _errors_naming(path):
-        return np.asarray(archive[name])
-
-
-@contextmanager
-def _open_npz(path: Path) -> Iterator[NpzFile]:
-    with path.open("rb") as stream:
-        with _errors_naming(path):
-            archive = NpzFile(stream, allow_pickle=False)
-        with archive:
-            yield archive
+def _load_array(path: Path, key: Column) -> np.ndarray:
+    name = find_name(path, _array_names(path), key, "array")
+    with _errors_naming(path), path.open("rb") as stream:
+        return np.asarray(NpzFile(stream, allow_pickle=False)[name])
 
 
 @contextmanager
@@ -205,13 +221,10 @@ def read_parquet(request: Request) -> Contents:
         left_out.append(f"a saved row index (column {features.pop(0)})")
     frame.columns = range(frame.shape[1])
     labels = None if target is None else _as_labels(frame[target], columns, target)
+    for position in set(map(columns.find, request.text_columns)):
+        frame[position] = frame[position].astype(object).map(str, na_action="ignore")
     data = frame[features]
-    if request.as_frame:
-        text = set(map(columns.find, request.text_columns)).intersection(features)
-        for position in text:
-            data = data.copy(deep=False)
-            data[position] = data[position].astype(object).map(str, na_action="ignore")
-    else:
+    if not request.as_frame:
         numeric = ("boolean", "integer", "floating", "decimal", "empty")
         for position in features:
             if pd.api.types.infer_dtype(data[position]) not in numeric:

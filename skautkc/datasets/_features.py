@@ -17,15 +17,8 @@ from skautkc._validation import check_choice, check_count, check_flag
 from skautkc._warn import warn_user
 from skautkc._written import OTHER_MARK
 from skautkc.datasets import _arrays
-from skautkc.datasets._files import FORMATS, format_of
-from skautkc.datasets._labels import (
-    check_label_array,
-    clean_labels,
-    describe_unlabelled,
-    find_nulls,
-    find_unlabelled,
-)
-from skautkc.datasets._request import Column, Columns, Contents, Request
+from skautkc.datasets._labels import clean_labels, describe_unlabelled, find_nulls, find_unlabelled
+from skautkc.datasets._request import FORMATS, Column, Contents, Request, format_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,8 +147,12 @@ def load_features(
         check_count(n_features, "n_features")
     check_choice(decimal, "decimal", (None, ".", ","))
     check_choice(thousands, "thousands", (None, *".,' \u2019\xa0\u202f".replace(decimal or "", "")))
+    file = _check_file(path, "path")
+    format = format_of(file) if format is None else check_choice(format, "format", FORMATS)
+    label_file = None if target_file is None else _check_file(target_file, "target_file")
     request = Request(
-        _check_file(path, "path"),
+        file,
+        format,
         target=None if target is None else _check_column(target, "target"),
         columns=None if columns is None else _check_columns(columns, "columns"),
         drop=_check_columns(drop, "drop"),
@@ -171,16 +168,14 @@ def load_features(
         quoting=None if quoting is None else check_flag(quoting, "quoting"),
         sheet=None if sheet is None else _check_column(sheet, "sheet"),
     )
-    file = request.path
-    format = format_of(file) if format is None else check_choice(format, "format", FORMATS)
-    label_file = None if target_file is None else _check_file(target_file, "target_file")
     # The labels are spelt as written if they are named among the text columns.
     text_features = tuple(key for key in request.text_columns if key != request.target)
+    is_as_written = text_features != request.text_columns
     own = replace(
         request, target=None if label_file else request.target, text_columns=text_features
     )
 
-    label_format = format_of(label_file) if label_file else None
+    label_format = format_of(label_file) if label_file else format
     in_use = {format, label_format} if label_format in _CELL_FORMATS else {format}
     for names, formats, is_given in [
         ("delimiter and quoting", ["csv"], delimiter or quoting is not None),
@@ -210,29 +205,27 @@ def load_features(
     elif format == "svmlight":
         contents = _arrays.read_svmlight(file, n_features, zero_based)
     else:
-        contents = _read_table(own, format)
+        contents = _read_table(own)
     if label_file is not None:
-        plain = Request(label_file, request.target, encoding=encoding)
-        described = replace(request, path=label_file, drop=(), text_columns=(), as_frame=False)
-        contents.target = _read_labels(plain if format in _CELL_FORMATS else described, contents)
+        if format in _CELL_FORMATS:  # the arguments for text describe the features
+            request = Request(file, format, request.target, encoding=encoding)
+        request = replace(request, path=label_file, format=label_format)
+        contents.target = _read_labels(request, contents)
 
-    is_as_written = text_features != request.text_columns
-    data, labels = _labelled_rows(
-        contents, replace(request, path=label_file or file), is_as_written
-    )
+    data, labels = _labelled_rows(contents, request, is_as_written)
     if contents.left_out:
         warn_user(f"{file}: left out {'; '.join(contents.left_out)}.")
     if labels is not None and not is_as_written:
-        labels = clean_labels(labels, label_file or file)
+        labels = clean_labels(labels, request.path)
     classes = None if labels is None or return_X_y else np.unique(labels)
     if as_frame:
         if issparse(data):
             raise ValueError(f"{file} is sparse, and a frame would be dense. Omit as_frame.")
         with needs_extra("tables"):
             import pandas as pd
-        data, labels = pd.DataFrame(data, copy=False), None if labels is None else pd.Series(labels)
+        data = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data, copy=False)
         data.index, data.columns = pd.RangeIndex(len(data)), contents.feature_names
-        data.attrs.update(contents.attrs)
+        labels = None if labels is None else pd.Series(labels)
     if return_X_y:
         return data, labels
     return Bunch(
@@ -240,39 +233,29 @@ def load_features(
     )
 
 
-def _read_table(request: Request, format: str, n_labels: int | None = None) -> Contents:
+def _read_table(request: Request, n_labels: int | None = None) -> Contents:
     """With `n_labels`, the file holds only labels."""
     with needs_extra("tables"):
         import pandas  # noqa: F401
         import pyarrow  # noqa: F401
 
-        from skautkc.datasets import _cells, _table
+        from skautkc.datasets import _table
 
-    if format == "parquet":
+    if request.format == "parquet":
         return _arrays.read_parquet(request)
-    if format == "csv":
-        cells = _cells.read_csv(request)
-    elif format == "workbook":
-        cells = _cells.read_workbook(request)
-    else:
-        cells = _cells.read_json(request)
+    if request.format == "json":
         request = replace(request, header=True, skip_rows=0, skip_footer=0)
-    if n_labels is not None:
-        return _table.read_labels(cells, request, n_labels)
-    return _table.read_table(cells, request)
+    return _table.read_table(request) if n_labels is None else _table.read_labels(request, n_labels)
 
 
 def _read_labels(request: Request, features: Contents) -> np.ndarray | None:
-    path, format = request.path, format_of(request.path)
-    if format == "npz":
-        return check_label_array(_arrays.load_npz_labels(path, request.target), path)
-    if format == "npy":
-        array = _arrays.load_npy(path)
-        if request.target is not None and array.ndim == 2:
-            array = array[:, Columns(path, array.shape[1]).find(request.target)]
-        return check_label_array(array, path)
-    contents = _read_table(replace(request, columns=()), format, features.data.shape[0])
-    features.left_out += [f"in {path.name}, {part}" for part in contents.left_out]
+    if request.format == "svmlight":
+        raise ValueError(f"target_file cannot be an svmlight file, as {request.path} is.")
+    if request.format in ("npy", "npz"):
+        return _arrays.read_labels(request)
+    request = replace(request, columns=(), drop=(), text_columns=(), as_frame=False)
+    contents = _read_table(request, features.data.shape[0])
+    features.left_out += [f"in {request.path.name}, {part}" for part in contents.left_out]
     return contents.target
 
 

@@ -26,18 +26,6 @@ def text_array(distinct: list[str], codes: np.ndarray) -> np.ndarray:
     return np.array(distinct, dtype=object if is_lopsided else str)[codes]
 
 
-def check_label_array(labels: np.ndarray, source: Path) -> np.ndarray:
-    """A stored array as one label a row."""
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1 or labels.dtype.kind not in "biufUS":
-        raise ValueError(
-            f"{source}: the labels have shape {labels.shape} and type {labels.dtype}, but there "
-            "must be one number or string a row."
-        )
-    return np.strings.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
-
-
 def find_unlabelled(labels: np.ndarray) -> np.ndarray:
     """Where the label is masked, blank or NaN."""
     values = np.ma.getdata(labels)

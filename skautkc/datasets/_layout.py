@@ -1,21 +1,36 @@
-"""Finds the table among a file's cells.
+"""Finds the table among a file's cells: its head, its body, and the margins at the body's ends.
 
 Titles, totals and footers are told by their cells and never by their words, which differ by
 language. A row is left out only if it cannot well be a sample, and doubt is an error.
 """
 
 import re
-from itertools import pairwise
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, dropwhile, islice, pairwise
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from skautkc._written import FLAGS, GAP_WORDS, UNIT, DateFormat, fitting_marks
-from skautkc.datasets._cells import Cells, used_width
+from skautkc.datasets._cells import CsvFile, Row, read_json, read_workbook, used_width
 from skautkc.datasets._labels import LABEL_HEADINGS
-from skautkc.datasets._request import Columns, Request, fold, shorten
-from skautkc.datasets._values import Body
+from skautkc.datasets._notation import Notation, Signs
+from skautkc.datasets._request import Columns, Request, as_slice, fold, shorten
 
+BATCH_CELLS = 30_000
+LONG_COLUMN = 5000  # bytes of the file; below that, Arrow's cost for each column is not repaid
+LAYOUT_ADVICE = (
+    " If the separator was mistaken, pass delimiter=: delimiter=' ' for single spaces, or r'\\s+' "
+    "for columns that are aligned with spaces. For lines above the table pass skip_rows=, for "
+    "lines below it skip_footer=, and for an svmlight file format='svmlight'."
+)
+_READERS = {"csv": CsvFile, "workbook": read_workbook, "json": read_json}
 _HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS = 100, 40, 20
 _GAP, _VALUE, _WORD = range(3)
 _NAME = re.compile(r"\W*[^\W\d].*|[^\d]+", re.DOTALL)  # unlike 90+ or <5
@@ -24,9 +39,10 @@ _NAME = re.compile(r"\W*[^\W\d].*|[^\d]+", re.DOTALL)  # unlike 90+ or <5
 class Head:
     """The first rows that are not blank, which show where the table starts and how wide it is."""
 
-    def __init__(self, cells: Cells, request: Request) -> None:
+    def __init__(self, request: Request) -> None:
         self.request, self.lines, self.rows = request, list[int](), list[list[str]]()
-        for line, row in cells.rows():
+        self.cells: Iterable[Row] = _READERS[request.format](request)
+        for line, row in self.cells:
             if any(stripped := list(map(str.strip, row))):
                 self.lines.append(line)
                 self.rows.append(stripped)
@@ -55,9 +71,14 @@ class Head:
         self.left_out = [line for row, line in enumerate(self.lines[:n_above]) if row != header]
         self.width = mode(map(len, self.rows)) if header is None else len(self.rows[header])
         if max(map(used_width, self.rows[header:])) < self.width:  # separators at the lines' ends
-            below_title = (row for line, row in cells.rows() if line >= self.lines[header or 0])
+            below_title = (row for line, row in self.cells if line >= self.lines[header or 0])
             self.width = min(self.width, max(map(used_width, below_title)))
         self.names = [] if header is None else self.rows[header][: self.width]
+        self.columns = Columns(request.path, self.width, self.names, LAYOUT_ADVICE)
+        self.delimiter = ","  # typed cells are spelt as between commas
+        if isinstance(self.cells, CsvFile):
+            self.delimiter = self.cells.delimiter.strip(" ") or " "
+            self.left_out += self.cells.left_out
 
     def kind(self, cell: str) -> int:
         if cell in GAP_WORDS or cell in self.request.na_values:
@@ -153,11 +174,140 @@ class Head:
         return int(has_unit and is_named and not has_text and not self._recurs(row))
 
 
-def find_margins(
-    head: Head, body: Body, is_unlabelled: np.ndarray, target: int | None
-) -> list[int]:
+class Text(NamedTuple):
+    """A column as its distinct cells, and each row's position among them."""
+
+    cells: list[str]
+    codes: np.ndarray
+
+
+class _Batch(NamedTuple):
+    lines: np.ndarray
+    n_cells: np.ndarray
+    n_filled: np.ndarray
+    floats: list[int]  # the columns that Arrow has converted
+    strings: pa.Array  # the cells of the others, column by column
+
+    def column(self, position: int) -> pa.Array:
+        n_before, n_rows = position - bisect(self.floats, position), len(self.lines)
+        return self.strings.slice(n_before * n_rows, n_rows)
+
+
+class Body:
+    """The rows below the header. Columns of plain numbers are in `numbers`, others in `texts`."""
+
+    def __init__(self, head: Head, as_written: set[int]) -> None:
+        shown = [position for position in head.seen if position not in as_written]
+        sample = (cell for row in head.samples for i in shown for cell in row[i : i + 1])
+        self.head, self.notation = head, Notation(head.request, head.delimiter, sample)
+        self._is_text = np.isin(np.arange(head.width), list(as_written))
+        self._read()
+        # A column that came as floats may have turned out to be text, whose cells are needed.
+        while any(self._is_text[batch.floats].any() for batch in self._batches):
+            self._read()
+        if not self._batches:
+            raise ValueError(f"{head.request.path} has no rows of data.")
+        self.lines = np.concatenate([batch.lines for batch in self._batches])
+        self.n_cells = np.concatenate([batch.n_cells for batch in self._batches])
+        self.n_filled = np.concatenate([batch.n_filled for batch in self._batches])
+        self.texts: dict[int, Text] = {}
+        for position in np.flatnonzero(self._is_text).tolist():
+            column = pa.concat_arrays([batch.column(position) for batch in self._batches])
+            column = column.dictionary_encode()
+            self.texts[position] = Text(column.dictionary.to_pylist(), np.asarray(column.indices))
+            self.numbers[:, position] = np.nan
+        self._batches.clear()
+
+    def keep_rows(self, keep: np.ndarray) -> None:
+        # A slice is no copy, and most often only the last few rows go.
+        rows = slice(keep.sum()) if keep[: keep.sum()].all() else keep
+        self.numbers, self.lines = self.numbers[rows], self.lines[rows]
+        self.texts = {i: Text(text.cells, text.codes[rows]) for i, text in self.texts.items()}
+
+    def _read(self) -> None:
+        """Row by row, but by Arrow as far as a long table of numbers is regular."""
+        head, file, width = self.head, self.head.cells, self.head.width
+        self.numbers = np.empty((0, width))
+        self.repeats: list[int] = []  # the lines that repeat the header
+        self._batches: list[_Batch] = []
+        self.signs: Signs = defaultdict(lambda: np.zeros(width, bool))
+        rows: Iterator[Row] = dropwhile(lambda row: row[0] < head.first_line, file)
+        *first, following = islice(rows, 2 + BATCH_CELLS // width)
+        self._add_rows(first)
+        rows = chain([following], rows)
+        is_numeric = self.notation.are_plain(self.signs) & self.signs["number"] & ~self._is_text
+        is_long = head.request.path.stat().st_size > LONG_COLUMN * width
+        is_regular = width > 1 and following[0] == head.first_line + len(first)
+        if isinstance(file, CsvFile) and is_long and is_regular and 2 * is_numeric.sum() >= width:
+            # In a frame, other numbers may be codes, as a leading zero far down would show.
+            if head.request.as_frame or head.delimiter != ",":
+                is_numeric &= self.signs["measured"]
+            is_numeric[0] = False  # where a footer would have its words
+            marks = {"null_values": self.notation.gaps, "decimal_point": self.notation.plain_mark}
+            with suppress(pa.ArrowInvalid):  # then the rest is read row by row
+                for lines, table in file.regular_blocks(following[0] - 1, is_numeric, **marks):
+                    self._add_table(lines, table, np.flatnonzero(is_numeric).tolist())
+                    rows = file.rows_below(int(lines[-1]))
+                rows = iter([])
+        self._add_rows(rows)
+        self._is_text |= ~self.notation.are_plain(self.signs)
+
+    def _add_rows(self, rows: Iterable[Row]) -> None:
+        width, fitted = self.head.width, self._fitted(rows)
+        while some := list(islice(fitted, 1 + BATCH_CELLS // width)):
+            lines, counts, cells = zip(*some, strict=True)
+            strings = pa.array(list(chain(*zip(*cells, strict=True))), pa.large_string())
+            n_filled = _count_filled(strings, len(lines)) + (np.array(counts) > width)
+            self._add(_Batch(np.array(lines), np.array(counts), n_filled, [], strings))
+
+    def _fitted(self, rows: Iterable[Row]) -> Iterator[tuple[int, int, list[str]]]:
+        """Each row but a repeated header: its line, its number of cells, and it at full width."""
+        width, names = self.head.width, self.head.names
+        # A sample may equal a header of numbers, or of a single word.
+        may_repeat = width > 1 and any(re.search(r"[^\W\d]", name) for name in names)
+        for line, row in rows:
+            is_alike = may_repeat and row[1:] and row[1].strip() == names[1]
+            if is_alike and [cell.strip(' \ufeff"') for cell in row[:width]] == names:
+                self.repeats.append(line)
+                continue
+            n_cells = len(row) if len(row) <= width else max(width, used_width(row))
+            yield line, n_cells, row if len(row) == width else (row + [""] * width)[:width]
+
+    def _add_table(self, lines: np.ndarray, table: pa.Table, floats: list[int]) -> None:
+        numbers, names = np.empty((len(lines), 0)), self.head.names
+        if floats:  # which would have refused a repeated header themselves
+            parts = table.select(floats).to_batches()
+            numbers = np.concatenate([part.to_tensor(null_to_nan=True) for part in parts])
+        elif any(names[-1:]) and pc.any(pc.equal(table[-1], names[-1])).as_py():
+            raise pa.ArrowInvalid("the header may be repeated")
+        others = (column for column in table.columns if column.type != pa.float64())
+        strings = pa.concat_arrays([part for column in others for part in column.chunks])
+        n_filled = np.sum(numbers == numbers, axis=1) + _count_filled(strings, len(lines))
+        if not n_filled.all():
+            raise pa.ArrowInvalid("a row may be blank, or only marked as missing")
+        self._add(_Batch(lines, np.full(len(lines), self.head.width), n_filled, floats, strings))
+        self.numbers[-len(lines) :, as_slice(floats)] = numbers
+
+    def _add(self, batch: _Batch) -> None:
+        width, n_rows = self.head.width, len(self.numbers)
+        others = as_slice(np.delete(np.arange(width), batch.floats).tolist())
+        numbers, signs = self.notation.convert(batch.strings, len(batch.lines))
+        # Growing in place needs half the memory of joining the batches at the end.
+        self.numbers.resize((n_rows + len(batch.lines), width), refcheck=False)
+        self.numbers[n_rows:, others] = numbers
+        for name, is_shown in signs.items():
+            self.signs[name][others] |= is_shown
+        self._batches.append(batch)
+
+
+def _count_filled(cells: pa.Array, n_rows: int) -> np.ndarray:
+    is_filled = (np.asarray(pc.binary_length(cells)) > 0) & ~np.asarray(pc.utf8_is_space(cells))
+    return is_filled.reshape(-1, n_rows).sum(axis=0)
+
+
+def find_margins(body: Body, is_unlabelled: np.ndarray, target: int | None) -> list[int]:
     """The rows at either end of the body that are titles, totals or notes."""
-    request, is_sample, margins = head.request, body.n_filled > 0, []
+    head, request, is_sample, margins = body.head, body.head.request, body.n_filled > 0, []
     for step, argument in [(-1, "skip_footer"), (1, "skip_rows")]:
         if getattr(request, argument) is not None:
             continue
@@ -166,7 +316,7 @@ def find_margins(
         n_apart = 1 + np.flatnonzero(np.abs(np.diff(order)) > 1).max(initial=-1)
         n_apart *= n_apart <= min(_MARGIN_ROWS, len(order) / 2)
         for count, row in enumerate(order[:-1][:_MARGIN_ROWS], 1):
-            is_margin = _is_margin(row, head, body, is_sample, target, count <= n_apart)
+            is_margin = _is_margin(row, body, is_sample, target, count <= n_apart)
             if is_margin or (is_margin is None and is_unlabelled[row]):
                 is_sample[row] = False
                 margins.append(row)
@@ -185,14 +335,15 @@ def find_margins(
 
 
 def _is_margin(
-    row: int, head: Head, body: Body, is_sample: np.ndarray, target: int | None, is_apart: bool
+    row: int, body: Body, is_sample: np.ndarray, target: int | None, is_apart: bool
 ) -> bool | None:
     """Whether a row at an end of the table is a total or a note, or None in doubt."""
+    head = body.head
     texts = {i: text for i, text in body.texts.items() if np.isnan(body.numbers[row, i])}
     cells = {i: cell for i, text in texts.items() if (cell := text.cells[text.codes[row]].strip())}
     words = {position: cell for position, cell in cells.items() if head.kind(cell) == _WORD}
     typed = np.array(head.seen)[head.typed].tolist()
-    is_misplaced, width = not words.keys().isdisjoint(typed), body.columns.width
+    is_misplaced, width = not words.keys().isdisjoint(typed), head.width
     recurs = any(np.count_nonzero(texts[i].codes == texts[i].codes[row]) > 1 for i in cells)
     if recurs and not is_misplaced:
         return False
@@ -243,9 +394,9 @@ def find_blank_samples(body: Body, is_sample: np.ndarray) -> np.ndarray:
     """The blank rows that count as samples, so that predictions line up with the file's rows."""
     samples, is_blank = np.flatnonzero(is_sample), body.n_filled == 0
     is_inner = np.arange(len(is_sample)) < samples[-1]
-    is_written_out = body.n_cells == body.columns.width
+    is_written_out = body.n_cells == body.head.width
     if len(samples) > 2 and (np.diff(samples) > 1).all():  # the lines are double-spaced
         return np.zeros_like(is_blank)
-    if body.columns.width == 1:  # an empty line is an empty cell, and pandas writes that as ""
+    if body.head.width == 1:  # an empty line is an empty cell, and pandas writes that as ""
         return is_blank & (is_inner | is_written_out)
     return is_blank & is_inner & is_written_out

@@ -1,12 +1,18 @@
-"""What the user asks of a file: which columns, how it is written, and what comes back."""
+"""What the user asks of a file: which format and columns, and what comes back."""
 
+import bz2
+import gzip
+import lzma
 import unicodedata
+import zipfile
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +24,27 @@ if TYPE_CHECKING:
 
 Column = str | int
 
+FORMATS = {
+    "csv": (),
+    "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "parquet": (".parquet", ".pq"),
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "svmlight": (".svm", ".svmlight", ".libsvm"),
+}
+_UNSUPPORTED = (
+    ".pkl .pickle .joblib .pt .pth .safetensors .arff .feather .ftr .arrow .ipc .h5 .hdf .hdf5 .db "
+    ".sqlite .duckdb .mat .rds .rdata .sav .dta .sas7bdat .orc .avro .zst .7z .rar .tar .tgz"
+)
+
 
 @dataclass(frozen=True)
 class Request:
     """The checked arguments of `load_features`, for one file."""
 
     path: Path
+    format: str
     target: Column | None = None
     columns: tuple[Column, ...] | None = None
     drop: tuple[Column, ...] = ()
@@ -54,7 +75,6 @@ class Contents:
     target: np.ndarray | None
     feature_names: list[str] | None
     left_out: list[str] = field(default_factory=list)
-    attrs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -65,7 +85,7 @@ class Columns:
     width: int
     names: Sequence[str] = ()
     advice: str = ""
-    kind: str = "column"  # or "sheet", or "array"
+    kind: str = "column"
 
     @cached_property
     def distinct_names(self) -> list[str]:
@@ -154,6 +174,11 @@ class Columns:
         return name.startswith((f"Unnamed: {position}", "Unnamed: 0", "__index_level_"))
 
 
+def find_name(path: Path, names: list[str], key: Column, kind: str) -> str:
+    """A workbook's sheet or an archive's array, which is found as a column is."""
+    return names[Columns(path, len(names), names, kind=kind).find(key)]
+
+
 def as_slice(positions: list[int]) -> slice | list[int]:
     """A slice if the positions are adjacent, which NumPy needs no copy for."""
     span = range(positions[0], positions[-1] + 1) if positions else range(0)
@@ -166,3 +191,45 @@ def shorten(text: str, limit: int = 80) -> str:
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _open_zip_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+        names = [name for name in names if not name.startswith("__MACOSX/")]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files. Unpack the one to load.")
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise ValueError(f"Could not read {path}: {error}. Unpack it first.") from error
+
+
+_DECOMPRESSORS: dict[str, Callable] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip_member,
+}
+
+
+def format_of(path: Path) -> str:
+    suffix = (path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path).suffix
+    if suffix.lower() in _UNSUPPORTED.split():
+        raise ValueError(
+            f"{path}: {suffix} files are not read. Save the data in one of these formats: "
+            f"{', '.join(FORMATS)}."
+        )
+    return next((name for name, known in FORMATS.items() if suffix.lower() in known), "csv")
+
+
+@contextmanager
+def open_decompressed(path: Path) -> Iterator[IO[bytes]]:
+    decompress = _DECOMPRESSORS.get(path.suffix.lower())
+    try:
+        with decompress(path) if decompress else path.open("rb") as stream:
+            yield stream
+    except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:  # the system's, not gzip's or bz2's
+            raise
+        raise ValueError(f"{path} is cut short or damaged: {error}.") from error

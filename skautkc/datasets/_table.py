@@ -10,55 +10,44 @@ import pandas as pd
 from skautkc._validation import list_labels
 from skautkc._warn import warn_user
 from skautkc._written import MEASURE, SPELLINGS, NumberFormat, Spelling
-from skautkc.datasets._cells import Cells
 from skautkc.datasets._labels import (
     LABEL_HEADINGS,
     describe_unlabelled,
     find_unlabelled,
     text_array,
 )
-from skautkc.datasets._layout import Head, find_blank_samples, find_margins
-from skautkc.datasets._request import Columns, Contents, Request, as_slice, fold, shorten
-from skautkc.datasets._values import Body, Notation, Reading
-
-_LAYOUT_ADVICE = (
-    " If the separator was mistaken, pass delimiter=: delimiter=' ' for single spaces, or r'\\s+' "
-    "for columns that are aligned with spaces. For lines above the table pass skip_rows=, for "
-    "lines below it skip_footer=, and for an svmlight file format='svmlight'."
-)
+from skautkc.datasets._layout import LAYOUT_ADVICE, Body, Head, find_blank_samples, find_margins
+from skautkc.datasets._notation import Reading
+from skautkc.datasets._request import Contents, Request, as_slice, fold, shorten
 
 
-def read_table(cells: Cells, request: Request) -> Contents:
-    head = Head(cells, request)
-    columns = Columns(request.path, head.width, head.names, _LAYOUT_ADVICE)
+def read_table(request: Request) -> Contents:
+    head = Head(request)
+    columns = head.columns
     features, target = columns.choose(request)
-    _check_alignment(head.samples, cells.delimiter, columns, request)
+    _check_alignment(head)
     as_written = {columns.find(key) for key in (*request.text_columns, target) if key is not None}
-    shown = [position for position in head.seen if position not in as_written]
-    sample = (cell for row in head.samples for i in shown for cell in row[i : i + 1])
-    notation = Notation(request, cells.delimiter, sample)
-    body = Body(cells, head.first_line, head.samples, columns, as_written, notation)
+    body = Body(head, as_written)
 
     labels = None if target is None else text_array(*body.texts[target])
     is_unlabelled = np.zeros(len(body.lines), bool) if labels is None else find_unlabelled(labels)
     readings = {}
     for position in sorted(set(body.texts).intersection(features) - as_written):
-        text = body.texts[position]
-        readings[position] = notation.read(
-            text.cells, np.flatnonzero(np.bincount(text.codes[~is_unlabelled]))
-        )
-        body.numbers[:, position] = readings[position].numbers[text.codes]
+        distinct, codes = body.texts[position]
+        deciding = np.flatnonzero(np.bincount(codes[~is_unlabelled]))
+        readings[position] = body.notation.read(distinct, deciding)
+        body.numbers[:, position] = readings[position].numbers[codes]
 
-    keep, margins = body.n_filled > 0, find_margins(head, body, is_unlabelled, target)
+    keep, margins = body.n_filled > 0, find_margins(body, is_unlabelled, target)
     keep[margins] = False
     if (ragged := np.flatnonzero(keep & (body.n_cells != head.width))).size:
         raise ValueError(
             f"{request.path}, line {body.lines[ragged[0]]} has {body.n_cells[ragged[0]]} cells, "
             f"but the table has {head.width}. Every row needs the same number, and quotes around "
-            f"any cell that holds the separator.{_LAYOUT_ADVICE}"
+            f"any cell that holds the separator.{LAYOUT_ADVICE}"
         )
     left_out = []
-    if lines := sorted([*cells.skipped, *head.left_out, *body.repeats, *body.lines[margins]]):
+    if lines := sorted([*head.left_out, *body.repeats, *body.lines[margins]]):
         listed = list_labels(np.array(lines))
         left_out.append(f"what is no sample, such as a title, total or footer (line {listed})")
     if labels is None or not features:
@@ -70,49 +59,34 @@ def read_table(cells: Cells, request: Request) -> Contents:
 
     if target is not None:
         labels = text_array(*body.texts[target])
-        if (
-            columns.may_be_index(target)
-            and "".join(labels).isdecimal()
-            and len(set(labels)) == len(labels)
-        ):
+        is_count = columns.may_be_index(target) and "".join(labels).isdecimal()
+        if is_count and len(set(labels)) == len(labels):
             raise ValueError(
                 f"{request.path}: column {target} is a saved row index, not labels. Pass "
                 f"drop=[{target}] and another target=."
             )
     if request.columns is None and head.names:
         features = _without_unnamed(features, body, left_out)
-    dtypes = {i: _settle(i, reading, body, request) for i, reading in readings.items()}
+    readings = {i: _settled(i, reading, body) for i, reading in readings.items()}
     for mark in request.na_values:  # one that was passed as a float has a point in any file
         if (number := NumberFormat("," if "," in mark else ".").read(mark)) is not None:
             body.numbers[body.numbers == number] = np.nan
-    dtypes |= dict.fromkeys(as_written, object)
     names = columns.feature_names(features, request)
-    if not request.as_frame:
-        return Contents(_take(body, features), labels, names, left_out)
-    # The model must know the unit and the mark, to tell when a later file has others.
-    is_respelt = body.is_respelt | (body.has_fraction & (notation.plain_mark == ","))
-    for i in readings:
-        is_respelt[i] = dtypes[i] is not bool or np.isnan(body.numbers[:, i]).any()
-    spellings = {
-        name: readings[i].spelling if i in readings else Spelling(notation.plain_mark)
-        for i, name in zip(features, names, strict=True)
-        if is_respelt[i] and dtypes.get(i) is not object
-    }
-    attrs = {SPELLINGS: json.dumps(spellings)} if spellings else {}  # pandas copies these often
-    return Contents(_frame(body, features, dtypes, request), labels, names, left_out, attrs)
+    data = _frame(body, features, names, readings) if request.as_frame else _take(body, features)
+    return Contents(data, labels, names, left_out)
 
 
-def read_labels(cells: Cells, request: Request, n_rows: int) -> Contents:
+def read_labels(request: Request, n_rows: int) -> Contents:
     """A file of labels. A heading and a label are both text, so the count must tell them apart."""
     is_known = request.header is not None or bool(request.names)
-    contents = read_table(cells, request if is_known else replace(request, header=False))
+    contents = read_table(request if is_known else replace(request, header=False))
     labels = np.asarray(contents.target)
     filled = labels[~find_unlabelled(labels)]
     first, *others = filled.tolist() or [""]
     read = NumberFormat().read
     if not is_known and first not in others and read(first) is None:
         if fold(first) in LABEL_HEADINGS or (others and None not in map(read, others)):
-            return read_labels(cells, replace(request, header=True), n_rows)
+            return read_labels(replace(request, header=True), n_rows)
         if n_rows in (len(labels) - 1, len(filled) - 1):
             raise ValueError(
                 f"{request.path}: {shorten(first)!r} may be a header or the first label, and the "
@@ -122,19 +96,17 @@ def read_labels(cells: Cells, request: Request, n_rows: int) -> Contents:
     return replace(contents, target=filled if len(filled) == n_rows else labels)
 
 
-def _check_alignment(
-    rows: list[list[str]], delimiter: str, columns: Columns, request: Request
-) -> None:
+def _check_alignment(head: Head) -> None:
     """Look for signs that cells stand in other columns than they seem to."""
-    has_holes = any("" in row[: columns.width] for row in rows)
-    if delimiter == " " and has_holes and len({len(row) - row.count("") for row in rows}) == 1:
+    rows, request, last = head.samples, head.request, head.width - 1
+    has_holes = head.delimiter == " " and any("" in row[: head.width] for row in rows)
+    if has_holes and len({len(row) - row.count("") for row in rows}) == 1:
         raise ValueError(
             f"{request.path}: the columns are aligned with spaces, so delimiter=' ' would shift "
             r"values into other columns. Pass delimiter=r'\s+'."
         )
     # Without a header, a last column with no labels in it looks like a trailing separator.
-    last = columns.width - 1
-    may_be_shifted = request.target == -1 and not columns.names and len(rows[0]) > columns.width
+    may_be_shifted = request.target == -1 and not head.names and len(rows[0]) > head.width
     if may_be_shifted and any(re.search(r"\d[.,]0*[1-9]", "".join(row[last:])) for row in rows):
         raise ValueError(
             f"{request.path}: the last column is empty, and column {last} holds fractions. Pass "
@@ -144,7 +116,7 @@ def _check_alignment(
 
 def _without_unnamed(features: list[int], body: Body, left_out: list[str]) -> list[int]:
     """Leave out a saved index, which may give away the order of the classes, and empty columns."""
-    unnamed, unwanted = filter(body.columns.may_be_index, range(body.columns.width)), set()
+    unnamed, unwanted = filter(body.head.columns.may_be_index, range(body.head.width)), set()
     for count, position in enumerate(unnamed):
         numbers = body.numbers[:, position]
         if count == position and position in features and np.array_equal(numbers, numbers.round()):
@@ -155,9 +127,10 @@ def _without_unnamed(features: list[int], body: Body, left_out: list[str]) -> li
     return [position for position in features if position not in unwanted] or features
 
 
-def _settle(position: int, reading: Reading, body: Body, request: Request) -> type:
-    """The type of a column that is not plain numbers, now that only samples are left in it."""
-    text, where = body.texts[position], f"{request.path}, {body.columns.describe(position)}"
+def _settled(position: int, reading: Reading, body: Body) -> Reading:
+    """Now that only samples are left in a column, a word makes it text, and doubt is an error."""
+    text, request = body.texts[position], body.head.request
+    where = f"{request.path}, {body.head.columns.describe(position)}"
     if not (words := np.flatnonzero(reading.is_word[text.codes])).size:
         if reading.doubt:
             raise ValueError(f"{where}: {reading.doubt}. Pass decimal='.' or decimal=','.")
@@ -166,44 +139,49 @@ def _settle(position: int, reading: Reading, body: Body, request: Request) -> ty
                 f"{where} has the unit {unit!r}. An array cannot keep it, so a file in another "
                 "unit would go unnoticed. Pass as_frame=True."
             )
-        return reading.dtype
+        return reading
     cell = shorten(text.cells[text.codes[words[0]]])
     fault = f"{where}, line {body.lines[words[0]]}: {cell!r} is not a number"
     advice = "Correct it, or pass na_values= if it marks a missing value."
     if not request.as_frame:
         raise ValueError(
             f"{fault}. {advice} If the whole column is text, pass as_frame=True, make it the "
-            f"target= or leave it out with drop=.{_LAYOUT_ADVICE}"
+            f"target= or leave it out with drop=.{LAYOUT_ADVICE}"
         )
     if np.isfinite(reading.numbers).sum() > reading.is_word.sum():
         warn_user(
             f"{fault}, so the whole column is loaded as text. {advice} If it is text, name it in "
             "text_columns=."
         )
-    return object
+    return reading._replace(dtype=object)
 
 
 def _take(body: Body, positions: list[int]) -> np.ndarray:
     """Some columns' numbers. A few are copied, so that the others' memory is freed."""
-    is_most = 2 * len(positions) > body.columns.width
+    is_most = 2 * len(positions) > body.head.width
     return body.numbers[:, as_slice(positions) if is_most else positions]
 
 
 def _frame(
-    body: Body, features: list[int], dtypes: dict[int, type], request: Request
+    body: Body, features: list[int], names: list[str], readings: dict[int, Reading]
 ) -> pd.DataFrame:
-    floats, integers, others = [], [], {}
-    for position in dict.fromkeys(features):
+    """Its `attrs` note units and marks, so that a model can tell when a later file has others."""
+    floats, integers, others, spellings = [], [], {}, {}
+    for position, name in dict(zip(features, names, strict=True)).items():
         numbers = body.numbers[:, position]
-        dtype = dtypes.get(position, float if body.has_fraction[position] else int)
+        dtype: type = float if body.signs["fraction"][position] else int
+        if position in body.texts:
+            dtype = readings[position].dtype if position in readings else object
+            if dtype in (int, float) or (dtype is bool and np.isnan(numbers).any()):
+                spellings[name] = readings[position].spelling
+        elif body.signs["respelt"][position]:
+            spellings[name] = Spelling(body.notation.plain_mark)
         if dtype is object:
-            text, gaps = body.texts[position], {"", *request.na_values}
+            text, gaps = body.texts[position], {"", *body.head.request.na_values}
             cells = [np.nan if cell.strip() in gaps else cell for cell in text.cells]
             others[position] = pd.Series(np.array(cells, object)[text.codes]).infer_objects()
         elif dtype is bool:
-            others[position] = pd.Series(numbers).astype(
-                "boolean" if np.isnan(numbers).any() else bool
-            )
+            others[position] = pd.Series(numbers).astype("boolean" if name in spellings else bool)
         elif dtype is int and ((numbers == numbers.round()) & (abs(numbers) < 2**53)).all():
             integers.append(position)
         else:
@@ -214,4 +192,6 @@ def _frame(
         pd.DataFrame(others),
     ]
     del numbers, body.numbers  # so that the frame's order does not need room for a third copy
-    return pd.concat([part for part in parts if part.shape[1]], axis=1)[features]
+    frame = pd.concat([part for part in parts if part.shape[1]], axis=1)[features]
+    frame.attrs = {SPELLINGS: json.dumps(spellings)} if spellings else {}  # pandas copies it often
+    return frame

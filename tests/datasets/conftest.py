@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from skautkc.datasets import _cells, _public_sets, _values
+from skautkc.datasets import _cells, _layout, _public_sets
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -80,5 +80,5 @@ def write(tmp_path):
 def tiny_blocks(monkeypatch):
     """A small text file is read in many parts, and by Arrow if it can be, as a large one is."""
     monkeypatch.setattr(_cells, "BLOCK_BYTES", 12)
-    monkeypatch.setattr(_values, "BATCH_CELLS", 4)
-    monkeypatch.setattr(_values, "LONG_COLUMN", 0)
+    monkeypatch.setattr(_layout, "BATCH_CELLS", 4)
+    monkeypatch.setattr(_layout, "LONG_COLUMN", 0)

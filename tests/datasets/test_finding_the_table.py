@@ -115,6 +115,11 @@ def test_odd_samples_are_kept(write, content, target):
     assert len(loaded.data) == content.count("\n") - 1
 
 
+def test_a_header_that_only_repeats_has_no_rows(write):
+    with pytest.raises(ValueError, match="no rows of data"):
+        load_features(write(HEADER * 2), target="team")
+
+
 def test_a_second_header_is_no_sample(write):
     with pytest.raises(ValueError, match=r"line 2 could be a sample.*skip_rows=0"):
         load_features(write(HEADER + "When,What,Cost,Number,Who\n" + BODY), target="team")

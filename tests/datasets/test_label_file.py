@@ -101,6 +101,11 @@ def test_one_hot_labels_are_refused(labels_in, tmp_path):
         labels_in(tmp_path / "X.npy")
 
 
+def test_an_svmlight_file_is_no_file_of_labels(labels_in, write):
+    with pytest.raises(ValueError, match="cannot be an svmlight file"):
+        labels_in(write("1 0:1\n", "y.svm"))
+
+
 def test_csv_arguments_describe_the_features_when_both_files_are_text(write):
     features = write("Survey\na;b\n1,5;2\n3;4\n5;6\n")
     loaded = load_features(features, target_file=write(LINES, "y.txt"), skip_rows=1, decimal=",")

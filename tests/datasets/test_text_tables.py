@@ -583,6 +583,12 @@ LARGE = {
     ),
     "short row": lambda text: text + "1.5,2.5\n-1.5,0.25,3,oak\n",
     "footer": lambda text: text + "The end\n",
+    "a return in a cell, and a footer": lambda text: (
+        text + '1.5,2.5,3,"a\rb"\n' + "1.5,2.5,3,oak\n" * 3 + "The end\n"
+    ),
+    "a word below a blank row": lambda text: text + "\n1.5,heavy,3,oak\n1.5,2.5,3,oak\n",
+    "a name of two lines": lambda text: text.replace("a,b,n,y", '"a\nb",1,2,y'),
+    "quotes that join rows": lambda text: text.replace("oak", '"oak', 1).replace("ash", 'ash"', 1),
 }
 
 
@@ -603,6 +609,12 @@ def test_the_reader_of_large_files_agrees_with_the_other(write, monkeypatch, req
     request.getfixturevalue("tiny_blocks")
     monkeypatch.setattr(_layout, "_HEAD_ROWS", 5)
     assert outcome() == expected
+
+
+@pytest.mark.usefixtures("tiny_blocks")
+def test_a_large_file_ends_above_a_footer_that_looks_like_samples(write):
+    file = write("a,b\n" + "".join(f"{row},0.125\n" for row in range(20)))
+    assert load_features(file, skip_footer=3).data[:, 0].tolist() == list(range(17))
 
 
 def test_letter_recognition(real_data):
