@@ -31,8 +31,9 @@ def load_image_folder(
 ) -> Bunch | tuple[np.ndarray, np.ndarray | None]:
     """List the images in a folder that has a subfolder for each class.
 
-    No image is opened: the estimators decode them batch by batch. Hidden files and folders,
-    and files whose suffix is not an image's, are skipped.
+    No image is opened. Hidden entries, and files whose suffix is not an image's, are skipped. A
+    folder of splits, such as ``train``, ``seg_test`` and ``val2017``, is an error. So are HEIC and
+    raw photographs that have no converted copy beside them.
 
     Parameters
     ----------
@@ -51,12 +52,6 @@ def load_image_folder(
             The name of each image's class folder.
         target_names : ndarray of shape (n_classes,), or None
             The distinct labels, sorted.
-
-    Notes
-    -----
-    Load each split on its own. Splits are recognised by names such as ``train``, ``seg_test``,
-    ``val2017`` and ``predict``, and a folder of them is an error. So are HEIC and raw photographs
-    that have no converted copy beside them.
 
     Examples
     --------

@@ -29,11 +29,6 @@ ARCHIVES = {
     "places val": Archive(_PLACES, "val_256.tar", "e27b17d8d44f4af9a78502beb927f808"),
     "places test": Archive(_PLACES, "test_256.tar", "f532f6ad7b582262a2ec8009075e186b"),
 }
-_PLACES_LIST_AND_FOLDER = {
-    "train": ("places365_train_standard.txt", "data_256"),
-    "val": ("places365_val.txt", "val_256"),
-    "test": ("places365_test.txt", "test_256"),
-}
 
 
 def fetch_cifar10(
@@ -96,22 +91,13 @@ def fetch_cifar100(
         50,000 and 10,000 images.
     labels : {"fine", "coarse"}, default="fine"
         The 100 classes, or their 20 groups.
-    data_home : str or path-like, default=None
-        The folder that holds ``cifar-100-python``; by default scikit-learn's data folder.
-    download_if_missing : bool, default=True
-        If False, a missing set is an OSError.
-    return_X_y : bool, default=False
-        Return ``(data, target)`` instead of a Bunch.
+    data_home, download_if_missing, return_X_y
+        As in `fetch_cifar10`. The set's folder is ``cifar-100-python``.
 
     Returns
     -------
     Bunch
-        data : uint8 ndarray of shape (n_images, 32, 32, 3)
-            The pixels.
-        target : ndarray of shape (n_images,)
-            The official ids, from 0.
-        target_names : ndarray of shape (100,) or (20,)
-            The name of each id.
+        As from `fetch_cifar10`, with 100 or 20 ids.
 
     Examples
     --------
@@ -185,12 +171,8 @@ def fetch_tiny_imagenet(
     split : {"train", "val", "test"}, default="train"
         100,000, 10,000 and 10,000 images. Those of ``"test"`` have no labels, so results are
         reported on ``"val"``.
-    data_home : str or path-like, default=None
-        The folder that holds ``tiny-imagenet-200``; by default scikit-learn's data folder.
-    download_if_missing : bool, default=True
-        If False, a missing set is an OSError.
-    return_X_y : bool, default=False
-        Return ``(data, target)`` instead of a Bunch.
+    data_home, download_if_missing, return_X_y
+        As in `fetch_cifar10`. The set's folder is ``tiny-imagenet-200``.
 
     Returns
     -------
@@ -253,13 +235,9 @@ def fetch_places365(
     split : {"train", "val", "test"}, default="train"
         Only this split's images are downloaded: about 26 GB for ``"train"``. Those of ``"test"``
         have no labels, so results are reported on ``"val"``.
-    data_home : str or path-like, default=None
-        The folder that holds ``categories_places365.txt``, the split's list and its folder
-        (``data_256``, ``val_256`` or ``test_256``); by default scikit-learn's data folder.
-    download_if_missing : bool, default=True
-        If False, a missing set is an OSError.
-    return_X_y : bool, default=False
-        Return ``(data, target)`` instead of a Bunch.
+    data_home, download_if_missing, return_X_y
+        As in `fetch_cifar10`. The home holds ``categories_places365.txt``, the split's list and its
+        folder (``data_256``, ``val_256`` or ``test_256``).
 
     Returns
     -------
@@ -276,12 +254,13 @@ def fetch_places365(
     >>> from skautkc.datasets import fetch_places365
     >>> paths, y = fetch_places365(split="val", return_X_y=True)  # doctest: +SKIP
     """
-    check_choice(split, "split", _PLACES_LIST_AND_FOLDER)
+    check_choice(split, "split", ("train", "val", "test"))
     check_flag(return_X_y, "return_X_y")
     home = DataHome(data_home, download_if_missing)
-    list_name, folder_name = _PLACES_LIST_AND_FOLDER[split]
-    if split == "train" and (home.path / "data_256_standard").is_dir():
-        folder_name = "data_256_standard"  # torchvision's name for the same folder
+    list_name, folder_name = f"places365_{split}.txt", f"{split}_256"
+    if split == "train":
+        list_name, renamed = "places365_train_standard.txt", "data_256_standard"  # by torchvision
+        folder_name = renamed if (home.path / renamed).is_dir() else "data_256"
     category_file = home.unpacked(ARCHIVES["places lists"], "categories_places365.txt")
     list_file = home.unpacked(ARCHIVES["places lists"], list_name)
     folder = home.unpacked(ARCHIVES[f"places {split}"], folder_name)
