@@ -410,8 +410,8 @@ def _network_of_images(params: State, images: np.ndarray, previous: State | None
     if is_auto(size) and previous is not None:
         size = previous["framing"]["size"]
     elif is_auto(size):
-        size = facts.preprocessing.input_size[-1]
-        if not facts.preprocessing.fixed_input_size:
+        size = facts.input_size[-1]
+        if not facts.fixed_input_size:
             size = min(size, max(96, 32 * math.ceil(typical_side(images) / 32)))
     description = facts.describe(int(size))
     description["framing"]["crop_pct"] = 1.0

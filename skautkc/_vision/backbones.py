@@ -84,10 +84,6 @@ class BackboneFacts:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
-    @property
-    def preprocessing(self) -> Self:
-        return self
-
     def with_config(self, config: dict) -> Self:
         given = [name for name in _CONFIG_NAMES.split() if config.get(name) is not None]
         return replace(self, **{name: config[name] for name in given})

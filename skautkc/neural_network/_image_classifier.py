@@ -190,7 +190,7 @@ class AUTKCImageClassifier(NeuralClassifier):
             size = previous["framing"]["size"]
         else:
             size = facts.natural_size(images)
-            if not facts.preprocessing.fixed_input_size:
+            if not facts.fixed_input_size:
                 # Small images gain from being enlarged: convolutions shrink them 32 times.
                 size = min(size, max(96, 32 * math.ceil(typical_side(images) / 32)))
         if previous is None or size != previous["framing"]["size"]:
