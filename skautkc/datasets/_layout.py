@@ -23,7 +23,7 @@ from skautkc.datasets._labels import LABEL_HEADINGS
 from skautkc.datasets._notation import Notation, Signs
 from skautkc.datasets._request import Columns, Request, as_slice, fold, shorten
 
-BATCH_CELLS = 30_000
+BATCH_CELLS = 100_000
 LONG_COLUMN = 5000  # bytes of the file; below that, Arrow's cost for each column is not repaid
 LAYOUT_ADVICE = (
     " If the separator was mistaken, pass delimiter=: delimiter=' ' for single spaces, or r'\\s+' "
@@ -232,7 +232,7 @@ class Body:
         self._batches: list[_Batch] = []
         self.signs: Signs = defaultdict(lambda: np.zeros(width, bool))
         rows: Iterator[Row] = dropwhile(lambda row: row[0] < head.first_line, file)
-        *first, following = islice(rows, 2 + BATCH_CELLS // width)
+        *first, following = islice(rows, min(_HEAD_ROWS, 2 + BATCH_CELLS // width))
         self._add_rows(first)
         rows = chain([following], rows)
         is_numeric = self.notation.are_plain(self.signs) & self.signs["number"] & ~self._is_text
