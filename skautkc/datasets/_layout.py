@@ -31,7 +31,7 @@ LAYOUT_ADVICE = (
     "lines below it skip_footer=, and for an svmlight file format='svmlight'."
 )
 _READERS = {"csv": CsvFile, "workbook": read_workbook, "json": read_json}
-_HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS = 100, 40, 20
+_HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS, _SUBTOTAL_ROWS = 100, 40, 20, 5000
 _GAP, _VALUE, _WORD = range(3)
 _NAME = re.compile(r"\W*[^\W\d].*|[^\d]+", re.DOTALL)  # unlike 90+ or <5
 
@@ -383,11 +383,31 @@ def _is_total(
     if 2 * is_sum.sum() < len(own) or n_terms[n_terms > 1].sum() < 3:
         return False
     # So do small and round numbers.
-    is_unlikely = sum(len(f"{abs(total):g}".strip("0.")) for total in own[is_sum]) > 3
+    is_unlikely = _count_digits(own[is_sum]) > 3
     is_sparse = body.n_filled[row] < np.median(body.n_filled[is_sample])
     if is_unlikely and n_words < 2 and (is_misplaced or (is_sparse and is_sum.sum() > 1)):
         return True
     return None if is_unlikely or is_sparse or n_words < 2 or n_terms.max() > 4 else False
+
+
+def find_subtotals(numbers: np.ndarray) -> list[int]:
+    """The first two rows that sum the group above them, or none. One may do so by chance."""
+    sizes = np.abs(np.nan_to_num(numbers[:_SUBTOTAL_ROWS, :_HEAD_COLUMNS], posinf=0, neginf=0))
+    rows, n_digits = [-1], 0
+    for _ in range(2):
+        group = sizes[rows[-1] + 1 :]
+        with np.errstate(all="ignore"):
+            is_sum = np.isclose(group.cumsum(axis=0), 2 * group, rtol=1e-9, atol=0)
+        is_sum &= (group > 0) & ((group > 0).cumsum(axis=0) > 2)
+        if not (found := np.flatnonzero(2 * is_sum.sum(axis=1) > (group > 0).sum(axis=1))).size:
+            return []
+        rows.append(rows[-1] + 1 + found[0])
+        n_digits += _count_digits(group[found[0], is_sum[found[0]]])
+    return rows[1:] if n_digits > 5 else []
+
+
+def _count_digits(totals: np.ndarray) -> int:
+    return sum(len(f"{abs(total):g}".strip("0.")) for total in totals)
 
 
 def find_blank_samples(body: Body, is_sample: np.ndarray) -> np.ndarray:

@@ -16,7 +16,14 @@ from skautkc.datasets._labels import (
     find_unlabelled,
     text_array,
 )
-from skautkc.datasets._layout import LAYOUT_ADVICE, Body, Head, find_blank_samples, find_margins
+from skautkc.datasets._layout import (
+    LAYOUT_ADVICE,
+    Body,
+    Head,
+    find_blank_samples,
+    find_margins,
+    find_subtotals,
+)
 from skautkc.datasets._notation import Reading
 from skautkc.datasets._request import Contents, Request, as_slice, fold, shorten
 
@@ -56,6 +63,11 @@ def read_table(request: Request) -> Contents:
         left_out.append(describe_unlabelled(is_unlabelled[keep], body.lines[keep], request, "line"))
         keep &= ~is_unlabelled
     body.keep_rows(keep)
+    if subtotals := body.lines[find_subtotals(body.numbers)].tolist():
+        warn_user(
+            f"{request.path}: lines {subtotals[0]} and {subtotals[1]} each sum the rows above "
+            "them, but are loaded as samples. If the file has subtotals, remove them all."
+        )
 
     if target is not None:
         labels = text_array(*body.texts[target])

@@ -115,6 +115,17 @@ def test_odd_samples_are_kept(write, content, target):
     assert len(loaded.data) == content.count("\n") - 1
 
 
+def test_subtotals_between_the_samples_are_pointed_out(write):
+    rows = [*ROWS[:2], ",,410.75,8,All sales\n", *ROWS[2:], ",,70.25,8,All repairs\n", ROWS[0]]
+    with pytest.warns(UserWarning, match="lines 4 and 7 each sum the rows above"):
+        loaded = load_features(write(HEADER + "".join(rows)), target="team", as_frame=True)
+    assert len(loaded.data) == 7
+
+
+def test_small_numbers_that_add_up_by_chance_are_no_subtotals(write):
+    assert len(load_features(write("n\n1\n2\n3\n4\n5\n9\n2\n")).data) == 7
+
+
 def test_a_header_that_only_repeats_has_no_rows(write):
     with pytest.raises(ValueError, match="no rows of data"):
         load_features(write(HEADER * 2), target="team")
