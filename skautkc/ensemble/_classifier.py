@@ -1,8 +1,9 @@
 """The estimator that fits the members and blends them."""
 
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -258,7 +259,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         self._scaler = FeatureScaler.fit(training, is_text=is_text)
         weights = np.bincount(places[is_used], weights[is_used])
         task = Task(
-            self._scaler.apply(training),
+            self._scaler.apply(training, self.device),
             codes[firsts],
             weights / weights.mean(),
             np.bincount(places[is_used]),
@@ -267,7 +268,6 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             is_text=is_text,
             codebook=self.codebook,
             descriptions=descriptions,
-            device=self.device,
             verbose=self.verbose,
         )
         if is_auto(self.cv) or isinstance(self.cv, Integral):
@@ -282,16 +282,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
         # Threads that run members side by side then all restore the same settings.
         with working(members.values()):
-            self._models, scores = fit_members(members, task, folds, seed=seed, n_jobs=self.n_jobs)
-            informed = tuple(n for n in members if members[n].reads_codebook and self.codebook)
-            truth, weights = task.codes[scored], task.weights[scored]
-            ranker = "network" if isinstance(members.get("network"), Network) else None
-            self._blend = Blend.fit(scores, truth, weights, seed, informed, ranker)
-            blended = np.empty((len(scored), task.n_classes), np.float32)
-            for block in self._blocks(len(scored)):
-                blended[block] = self._blend.log_proba({n: s[block] for n, s in scores.items()})
-            self.cv_scores_ = _autkc_of_each(scores | {_BLEND: blended}, truth, weights, k)
-            del scores
+            blended = self._fit_blend(members, task, folds, seed, k)
             self.cv_rows_, self.cv_proba_ = firsts[scored], np.exp(blended, out=blended)
             if len(y) <= task.max_rows:
                 self._give_every_row_proba(scored, places, table)
@@ -339,6 +330,27 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
             return table, None
         return table.take(slice(len(rows))), table.take(slice(len(rows), None))
 
+    def _fit_blend(
+        self, members: dict[str, Member], task: Task, folds: Folds, seed: int, k: int
+    ) -> np.ndarray:
+        """Fit and score the members and their blend, and return its held-out log-probabilities."""
+        self._models, scores = fit_members(members, task, folds, seed=seed, n_jobs=self.n_jobs)
+        truth, weights = task.codes[folds.scored_rows], task.weights[folds.scored_rows]
+        informed = tuple(name for name in members if members[name].reads_codebook and self.codebook)
+        ranker = "network" if isinstance(members.get("network"), Network) else None
+        self._blend = Blend.fit(scores, truth, weights, seed, informed, ranker)
+        blended = np.empty((len(truth), task.n_classes), np.float32)
+        for block in row_slices(*blended.shape, _BLOCK_CELLS):
+            blended[block] = self._blend.log_proba({n: own[block] for n, own in scores.items()})
+        autkc = partial(autkc_score, k=k, labels=np.arange(task.n_classes), sample_weight=weights)
+        # The default k is no mistake of the user's where there are five classes or fewer.
+        with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+            self.cv_scores_ = {
+                name: float(autkc(truth, np.fmax(own, -1e30)))  # a class never seen comes last
+                for name, own in (scores | {_BLEND: blended}).items()
+            }
+        return blended
+
     def _give_every_row_proba(self, scored: np.ndarray, places: np.ndarray, table: Table) -> None:
         """A row's copies share its probabilities. A row of weight 0 is new to the final model."""
         proba, is_scored = self.cv_proba_, np.isin(places, scored)
@@ -346,7 +358,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         self.cv_proba_ = np.full((len(places), len(self.classes_)), np.nan, np.float32)
         self.cv_proba_[is_scored] = proba[np.searchsorted(scored, places[is_scored])]
         unused = np.flatnonzero(places < 0)
-        for block in self._blocks(len(unused)):
+        for block in row_slices(len(unused), len(self.classes_), _BLOCK_CELLS):
             self.cv_proba_[unused[block]] = np.exp(self._blended(table.take(unused[block])))
 
     def predict_log_proba(self, X: object) -> np.ndarray:
@@ -354,7 +366,7 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         now = self._snapshot()
         table = now._encoded(X)
         log_proba = np.empty((len(table), len(now.classes_)), np.float32)
-        for block in now._blocks(len(table)):
+        for block in row_slices(*log_proba.shape, _BLOCK_CELLS):
             log_proba[block] = now._blended(table.take(block))
         return log_proba
 
@@ -383,8 +395,8 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         """The label with the highest score. For the best k, see `predict_top_k`."""
         now = self._snapshot()
         table = now._encoded(X)
-        best = [now._blended(table.take(at)).argmax(axis=1) for at in now._blocks(len(table))]
-        return now.classes_[np.concatenate(best)]
+        blocks = map(table.take, row_slices(len(table), len(now.classes_), _BLOCK_CELLS))
+        return now.classes_[np.hstack([now._blended(block).argmax(axis=1) for block in blocks])]
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy, whatever `k` is. To score by AUTKC, see `make_autkc_scorer`."""
@@ -417,28 +429,21 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
 
     def set_params(self, **params: object) -> Self:
         self.members = params.pop("members", self.members)  # type: ignore[assignment]
-        classifiers, own = _users_classifiers(self.members), {}
-        for key, value in params.items():
-            name, _, inner = key.partition("__")
-            if inner and name in classifiers:
-                classifiers[name].set_params(**{inner: value})
-            else:
-                own[key] = value
-        return super().set_params(**own)
+        for name, classifier in _users_classifiers(self.members).items():
+            own = [key for key in params if key.startswith(f"{name}__")]
+            classifier.set_params(**{key.partition("__")[2]: params.pop(key) for key in own})
+        return super().set_params(**params)
 
     def _encoded(self, X: object) -> Table:
         check_is_fitted(self)
         return self._encoder.transform(check_rows(X, type(self).__name__), device=self.device)
 
-    def _blocks(self, n_rows: int) -> Iterator[slice]:
-        return row_slices(n_rows, len(self.classes_), _BLOCK_CELLS)
-
     def _blended(self, table: Table) -> np.ndarray:
-        features, n_classes, scores = self._scaler.apply(table), len(self.classes_), {}
+        features, scores = self._scaler.apply(table, self.device), {}
         for name, model in self._models.items():
             if self._blend.weights[name]:
                 with naming(name):
-                    scores[name] = model.all_scores(features, self.device, n_classes)
+                    scores[name] = model.all_scores(features, len(self.classes_))
         return self._blend.log_proba(scores)
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -483,33 +488,33 @@ def _check_members(members: object) -> dict[str, Member]:
             f"got {members!r}."
         )
     named: dict[str, Member] = {}
-    for name, member in map(_check_member, members):
+    for entry in members:
+        match entry:
+            case str(name) if name in BUILT_IN:
+                member = BUILT_IN[name]
+            case (str(name), BaseEstimator() as classifier) if is_classifier(classifier):
+                member = _users_member(name, classifier)
+            case _:
+                raise ValueError(
+                    f"Each member must be one of {', '.join(map(repr, BUILT_IN))}, or a pair of a "
+                    f"name and a scikit-learn classifier; got {entry!r}."
+                )
         if name in named:
             raise ValueError(f"members has the name {name!r} twice. Give each its own.")
         named[name] = member
     return named
 
 
-def _check_member(entry: object) -> tuple[str, Member]:
-    match entry:
-        case str(name) if name in BUILT_IN:
-            return name, BUILT_IN[name]
-        case (str(name), BaseEstimator() as classifier) if is_classifier(classifier):
-            if name == _BLEND or "__" in name:
-                raise ValueError(
-                    f"A member's name cannot be {_BLEND!r} or hold '__'; got {name!r}."
-                )
-            parts = [classifier, *classifier.get_params().values()]
-            if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in parts):
-                raise ValueError(
-                    f"The member {name!r} has a frozen classifier, which cannot be refitted "
-                    "without the held-out rows, so it would be trusted too far. Unfreeze it."
-                )
-            return name, UsersMember(classifier)
-    raise ValueError(
-        f"Each member must be one of {', '.join(map(repr, BUILT_IN))}, or a pair of a name and a "
-        f"scikit-learn classifier; got {entry!r}."
-    )
+def _users_member(name: str, classifier: BaseEstimator) -> UsersMember:
+    if name == _BLEND or "__" in name:
+        raise ValueError(f"A member's name cannot be {_BLEND!r} or hold '__'; got {name!r}.")
+    parts = [classifier, *classifier.get_params().values()]
+    if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in parts):
+        raise ValueError(
+            f"The member {name!r} has a frozen classifier, which cannot be refitted without the "
+            "held-out rows, so it would be trusted too far. Unfreeze it."
+        )
+    return UsersMember(classifier)
 
 
 def _choose_members(
@@ -534,15 +539,3 @@ def _users_classifiers(members: object) -> dict[str, BaseEstimator]:
     entries = members if isinstance(members, list | tuple) else []
     pairs = [entry for entry in entries if isinstance(entry, list | tuple) and len(entry) == 2]
     return {str(name): value for name, value in pairs if isinstance(value, BaseEstimator)}
-
-
-def _autkc_of_each(
-    scores: dict[str, np.ndarray], codes: np.ndarray, weights: np.ndarray, k: int
-) -> dict[str, float]:
-    labels, found = np.arange(scores[_BLEND].shape[1]), {}
-    # The default k is no mistake of the user's where there are five classes or fewer.
-    with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-        for name, own in scores.items():
-            own = np.fmax(own, -1e30)  # a class that the member never saw comes last
-            found[name] = float(autkc_score(codes, own, k=k, labels=labels, sample_weight=weights))
-    return found

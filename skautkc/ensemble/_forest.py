@@ -14,7 +14,7 @@ from scipy import sparse
 
 from skautkc._blocks import row_slices
 from skautkc.ensemble._members import Member, Model, Start
-from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
+from skautkc.ensemble._task import Features, Folds, Task, narrow
 
 _TREES_PER_BATCH = 4
 _CLASS_GROUPS = 64
@@ -42,7 +42,7 @@ class Trees(Model):
     category_ranks: np.ndarray
     sparse_columns: np.ndarray
 
-    def scores(self, features: Features, device: Device) -> np.ndarray:
+    def scores(self, features: Features) -> np.ndarray:
         n_trees = len(self.roots)
         n_ranks = len(self.category_ranks) * len(features.table.category_counts)
         width = features.dense.shape[1] + n_ranks + len(self.sparse_columns)
@@ -92,8 +92,7 @@ class Forest(Member):
     n_trees: int
     rows_per_leaf: int
     feature_share: float
-    skips_text: bool = False
-    """Whether to leave a wide sparse part to the other members, if there are other columns."""
+    skips_text: bool = False  # leaves a wide sparse part to other members, if there is a table too
 
     def objection(self, task: Task) -> str | None:
         if _is_wide(task.features) and not task.features.has_table:

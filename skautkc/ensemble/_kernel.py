@@ -15,7 +15,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from skautkc._blocks import row_slices
 from skautkc.ensemble._members import Member, Model, Start
-from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
+from skautkc.ensemble._task import Features, Folds, Task, narrow
 
 # The most rows that get the exact solution, and the landmarks of a larger task. Sparse rows, such
 # as texts, are so unlike each other that a sample stands in for them badly.
@@ -25,6 +25,7 @@ _TUNING_ROWS = 2_000
 # The kernel is exp(-gamma * distance**power), where the mean squared distance is 1.
 _SHAPES = [(2, 0.6), (2, 1.5), (2, 4.0), (2, 10.0), (1, 0.7)]
 _PENALTIES = [0.02, 0.15, 1.0]
+_LEAST_PENALTY = 5e-3  # keeps a matrix positive definite in float32, however uneven the weights
 # A constant in the kernel is an intercept, which lets a far-off row fall back on the class shares.
 _INTERCEPT = 0.1
 _TABLE_WEIGHT_BESIDE_TEXT = 0.4
@@ -43,7 +44,7 @@ class KernelModel(Model):
     squared_lengths: np.ndarray
     coefficients: np.ndarray
 
-    def scores(self, features: Features, device: Device) -> np.ndarray:
+    def scores(self, features: Features) -> np.ndarray:
         return np.vstack([block @ self.coefficients for _, block in self.kernel_blocks(features)])
 
     def kernel_blocks(self, features: Features) -> Iterator[tuple[slice, np.ndarray]]:
@@ -174,17 +175,22 @@ class Kernel(Member):
         """One setting after another, by the squared error on held-out rows."""
 
         @cache
-        def distances(by_relevance: bool) -> list[list[np.ndarray]]:
-            models = (replace(self, by_relevance=by_relevance)._placed(s[0]) for s in splits)
-            return [
-                [np.vstack([d for _, d in model.distance_blocks(part.features)]) for part in split]
-                for model, split in zip(models, splits, strict=True)
-            ]
+        def distances(at: int, by_relevance: bool) -> list[np.ndarray]:
+            train, test = splits[at]
+            model = replace(self, by_relevance=by_relevance)._placed(train, train.features)
+            sides = model.distance_blocks(train.features), model.distance_blocks(test.features)
+            return [np.vstack([block for _, block in side]) for side in sides]
 
         @cache
         def error(kernel: Kernel) -> float:
-            pairs = zip(splits, distances(kernel.by_relevance), strict=True)
-            return sum(kernel._error(*split, *between) for split, between in pairs)
+            total = 0.0
+            for at, (train, test) in enumerate(splits):
+                within, across = distances(at, kernel.by_relevance)
+                shape = kernel.power, kernel.gamma
+                factor = _cholesky(_kernel(within, *shape), kernel._penalties(train))
+                scores = _kernel(across, *shape) @ _solve(factor, train.indicators().toarray())
+                total += test.weights @ row_norms(scores - test.indicators(), squared=True)
+            return total
 
         best = self
         if has_table:
@@ -193,68 +199,55 @@ class Kernel(Member):
         best = min([best, *(replace(best, power=p, gamma=g) for p, g in _SHAPES)], key=error)
         return min([best, *(replace(best, penalty=value) for value in _PENALTIES)], key=error)
 
-    def _error(self, train: Task, test: Task, within: np.ndarray, across: np.ndarray) -> float:
-        factor = _cholesky(_kernel(within, self.power, self.gamma), self._penalties(train))
-        coefficients = _solve(factor, train.indicators().toarray())
-        misses = _kernel(across, self.power, self.gamma) @ coefficients - test.indicators()
-        return test.weights @ row_norms(misses, squared=True)
-
     def fit(self, task: Task, seed: int) -> KernelModel:
-        if self._n_landmarks(task) < len(task):
-            return self._fit_on_landmarks(task, seed)[0]
-        return self._fit_exactly(task)[0]
+        return self._fit_leaving_out(task, np.arange(0), seed)[0]
 
     def _fit_leaving_out(
         self, task: Task, scored: np.ndarray, seed: int
     ) -> tuple[KernelModel, np.ndarray]:
-        targets = task.indicators()[scored].toarray()
-        if self._n_landmarks(task) == len(task):
-            model, factor = self._fit_exactly(task)
-            diagonal = row_norms(_inverted(factor).T, squared=True)
-            return model, targets - model.coefficients[scored] / diagonal[scored, None]
-        model, whitening, factor = self._fit_on_landmarks(task, seed)
-        whitening = linalg.solve_triangular(factor, whitening, lower=True, check_finite=False)
-        gains = (self.penalty / self._penalties(task)[scored]).astype(np.float32)
-        for rows, block in model.kernel_blocks(task.features.take(scored)):
-            whitened = linalg.blas.strmm(1, whitening, block.T, lower=True).T
-            leverages = np.minimum(gains[rows] * row_norms(whitened, squared=True), 0.999)
-            misses = targets[rows] - block @ model.coefficients
-            targets[rows] -= misses / (1 - leverages[:, None])
-        return model, targets
-
-    def _penalties(self, task: Task) -> np.ndarray:
-        # The floor keeps the matrix positive definite in float32 under very uneven weights.
-        return np.clip(self.penalty / task.weights, 5e-3, 1e6)
-
-    def _placed(self, task: Task, landmarks: Features | None = None) -> KernelModel:
-        """A model with no coefficients yet. By default, every row is a landmark."""
-        landmarks = task.features if landmarks is None else landmarks
-        scales = _scales(task, self.by_relevance, self.reads_sparse)
-        dense, rest, lengths = _points(landmarks, *scales)
-        columns = np.ascontiguousarray(dense.T), narrow(rest.T)
-        return KernelModel(self.power, self.gamma, *scales, *columns, lengths, np.empty((0, 0)))
-
-    def _fit_exactly(self, task: Task) -> tuple[KernelModel, np.ndarray]:
-        model = self._placed(task)
+        if self._n_landmarks(task) < len(task):
+            return self._fit_on_landmarks(task, scored, seed)
+        model, indicators = self._placed(task, task.features), task.indicators()
         factor = _cholesky(model.kernel_matrix(task.features), self._penalties(task))
-        return replace(model, coefficients=_solve(factor, task.indicators().toarray())), factor
+        coefficients, scores = _solve(factor, indicators.toarray()), indicators[scored].toarray()
+        if len(scored):
+            diagonal = row_norms(_inverted(factor).T, squared=True)
+            scores -= coefficients[scored] / diagonal[scored, None]
+        return replace(model, coefficients=coefficients), scores
 
     def _fit_on_landmarks(
-        self, task: Task, seed: int
-    ) -> tuple[KernelModel, np.ndarray, np.ndarray]:
-        """Ridge regression on the features `whitening @ kernel`, and its matrix's factor."""
+        self, task: Task, scored: np.ndarray, seed: int
+    ) -> tuple[KernelModel, np.ndarray]:
+        """Ridge regression on the features `whitening @ kernel`."""
         chosen = np.random.default_rng(seed).permutation(len(task))[: self._n_landmarks(task)]
-        landmarks = task.features.take(np.sort(chosen))
-        model = self._placed(task, landmarks)
-        whitening = _inverted(_cholesky(model.kernel_matrix(landmarks), 5e-3))
-        gram = np.zeros((len(chosen), len(chosen)))
-        sums = np.zeros((task.n_classes, len(chosen)))
-        roots = np.sqrt(self.penalty / self._penalties(task)).astype(np.float32)[:, None]
-        indicators = task.indicators()
+        landmarks, indicators = task.features.take(np.sort(chosen)), task.indicators()
+        model, gains = self._placed(task, landmarks), self.penalty / self._penalties(task)
+        whitening = _inverted(_cholesky(model.kernel_matrix(landmarks), _LEAST_PENALTY))
+        gram, sums = np.zeros((len(chosen), len(chosen))), np.zeros((task.n_classes, len(chosen)))
+        roots = np.sqrt(gains).astype(np.float32)[:, None]
         for rows, block in model.kernel_blocks(task.features):
             whitened = roots[rows] * linalg.blas.strmm(1, whitening, block.T, lower=True).T
             gram += whitened.T @ whitened
             sums += indicators[rows].T @ (roots[rows] * whitened)
         factor = _cholesky(gram, self.penalty)
         coefficients = whitening.T @ _solve(factor, sums.T).astype(np.float32)
-        return replace(model, coefficients=coefficients), whitening, factor.astype(np.float32)
+
+        scores, gains = indicators[scored].toarray(), gains[scored].astype(np.float32)
+        if len(scored):
+            factor = factor.astype(np.float32)
+            whitening = linalg.solve_triangular(factor, whitening, lower=True, overwrite_b=True)
+            for rows, block in model.kernel_blocks(task.features.take(scored)):
+                whitened = linalg.blas.strmm(1, whitening, block.T, lower=True).T
+                leverages = np.minimum(gains[rows] * row_norms(whitened, squared=True), 0.999)
+                scores[rows] -= (scores[rows] - block @ coefficients) / (1 - leverages[:, None])
+        return replace(model, coefficients=coefficients), scores
+
+    def _penalties(self, task: Task) -> np.ndarray:
+        return np.clip(self.penalty / task.weights, _LEAST_PENALTY, 1e6)
+
+    def _placed(self, task: Task, landmarks: Features) -> KernelModel:
+        """A model with no coefficients yet."""
+        scales = _scales(task, self.by_relevance, self.reads_sparse)
+        dense, rest, lengths = _points(landmarks, *scales)
+        columns = np.ascontiguousarray(dense.T), narrow(rest.T)
+        return KernelModel(self.power, self.gamma, *scales, *columns, lengths, np.empty((0, 0)))

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from skautkc.ensemble._members import Member, Model, Start
-from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
+from skautkc.ensemble._task import Features, Folds, Task, narrow
 
 _N_BINS = 8
 _MAX_BINNED_COLUMNS = 100
@@ -28,7 +28,7 @@ class LinearModel(Model):
     coefficients: np.ndarray
     intercepts: np.ndarray
 
-    def scores(self, features: Features, device: Device) -> np.ndarray:
+    def scores(self, features: Features) -> np.ndarray:
         logits = _design(features, self.edges)[:, self.columns] @ self.coefficients
         return special.softmax(logits + self.intercepts, axis=1)
 
@@ -84,7 +84,7 @@ class Linear(Member):
             candidate, loss = replace(self, inverse_penalty=inverse_penalty), 0.0
             for train, test in splits:
                 model = candidate.fit_known(train, seed)
-                scores = np.nan_to_num(model.all_scores(test.features, task.device, task.n_classes))
+                scores = np.nan_to_num(model.all_scores(test.features, task.n_classes))
                 loss -= test.weights @ np.log(scores[np.arange(len(test)), test.codes] + 1e-4)
             if loss >= least:
                 break

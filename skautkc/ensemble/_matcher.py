@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 
 from skautkc._blocks import row_slices
 from skautkc.ensemble._members import Member, Model, Start
-from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
+from skautkc.ensemble._task import Features, Folds, Task, narrow
 
 _CODES_PER_TERM = 400
 _TERMS_PER_CENTROID = 300
@@ -49,7 +49,7 @@ class MatcherModel(Model):
     profiles: list[csr_array]
     look: tuple[np.ndarray, ...] = ()
 
-    def scores(self, features: Features, device: Device) -> np.ndarray:
+    def scores(self, features: Features) -> np.ndarray:
         scores = np.empty((len(features), len(self.class_sizes)), np.float32)
         for rows, first, candidates, evidence in self.first_look(features.sparse):
             scores[rows] = _reordered(first, candidates, evidence, self.look)

@@ -26,7 +26,7 @@ from skautkc._optional import require_torch
 from skautkc._progress import progress_bar
 from skautkc._ranking.estimators import Ranker
 from skautkc._validation import find_columns
-from skautkc.ensemble._task import Device, Features, Folds, Task, narrow
+from skautkc.ensemble._task import Features, Folds, Task, narrow
 from skautkc.neural_network import AUTKCClassifier
 
 _thread_pools = cache(ThreadpoolController)
@@ -35,19 +35,17 @@ _MAX_DENSE_COLUMNS = 1000
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Model(ABC):
-    """A fitted member. Unless it overrides the two methods for state, its fields are plain data.
+    """A fitted member. Unless it overrides the two methods for state, its fields are plain data."""
 
-    `known_classes` are the positions, among the ensemble's classes, of those that it scores.
-    """
-
+    # The positions, among the ensemble's classes, of those that it scores.
     known_classes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     @abstractmethod
-    def scores(self, features: Features, device: Device) -> np.ndarray:
+    def scores(self, features: Features) -> np.ndarray:
         """Estimates of the known classes' probabilities, which may stray outside [0, 1]."""
 
-    def all_scores(self, features: Features, device: Device, n_classes: int) -> np.ndarray:
-        return _spread(self.scores(features, device), self.known_classes, n_classes)
+    def all_scores(self, features: Features, n_classes: int) -> np.ndarray:
+        return _spread(self.scores(features), self.known_classes, n_classes)
 
     def to_state(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -119,15 +117,15 @@ def fit_members(
     # A member's seeds come from its name, so that the other members do not change them.
     rngs = {n: np.random.default_rng([seed, zlib.crc32(ascii(n).encode())]) for n in members}
     run = partial(_run_all, n_jobs=n_jobs, verbose=task.verbose, began=time.monotonic())
+    members, models, scores = dict(members), {}, {}
 
     def job(step: Callable[..., object], name: str, *args: object) -> Callable[[], object]:
         own_seed = int(rngs[name].integers(2**31))
         return partial(_work, name, step, members[name], task, own_seed, *args)
 
-    starts = run([job(_begin, name, folds) for name in members])
-    members, models, scores = (
-        dict(zip(members, own, strict=True)) for own in zip(*starts, strict=True)
-    )
+    for name, start in zip(members, run([job(_begin, n, folds) for n in members]), strict=True):
+        members[name], models[name], scores[name] = start
+    # What did not come for free is fitted now: a model of all the rows, and one for each split.
     splits = [(train, np.intersect1d(test, folds.scored_rows)) for train, test in folds.splits]
     wholes = [name for name in members if models[name] is None]
     parts = [(n, split) for n in members if scores[n] is None for split in splits if len(split[1])]
@@ -180,7 +178,7 @@ def _score_split(member: Member, task: Task, seed: int, split: Split) -> np.ndar
     if np.ptp(train.codes) == 0:  # nothing can be fitted to one class
         return _spread(np.ones((len(test), 1)), train.codes[:1], task.n_classes)
     # Averaging the folds' networks gained nothing on held-out rows, so none is kept.
-    return member.fit_known(train, seed).all_scores(test, task.device, task.n_classes)
+    return member.fit_known(train, seed).all_scores(test, task.n_classes)
 
 
 @contextmanager
@@ -216,8 +214,8 @@ def working(members: Iterable[Member]) -> Iterator[None]:
 class NetworkModel(Model):
     classifier: AUTKCClassifier
 
-    def scores(self, features: Features, device: Device) -> np.ndarray:
-        self.classifier.device = device
+    def scores(self, features: Features) -> np.ndarray:
+        self.classifier.device = features.device
         return self.classifier.predict_proba(features.table)
 
     def to_state(self) -> dict[str, Any]:
@@ -246,9 +244,9 @@ class Network(Member):
 
     def fit(self, task: Task, seed: int) -> NetworkModel:
         # Its own bar fills the long wait for the ensemble's next step.
-        verbose, table = task.verbose and "auto", task.features.table
+        verbose, table, device = task.verbose and "auto", task.features.table, task.features.device
         classifier = AUTKCClassifier(
-            codebook=task.codebook, device=task.device, random_state=seed, verbose=verbose
+            codebook=task.codebook, device=device, random_state=seed, verbose=verbose
         ).set_params(**self.params)
         classifier._given_findings = self.findings
         if task.descriptions is not None:
@@ -265,7 +263,7 @@ class UsersModel(Model):
     classifier: BaseEstimator
     order: np.ndarray
 
-    def scores(self, features: Features, device: Device) -> np.ndarray:
+    def scores(self, features: Features) -> np.ndarray:
         X = _matrix(features, self.classifier)
         if hasattr(self.classifier, "predict_proba"):
             proba = Ranker(self.classifier, "predict_proba").scores(X)

@@ -22,17 +22,13 @@ _MANY_TEXTS = 2_500
 
 @dataclass(frozen=True)
 class Features:
-    """A table, with float32 forms of its numbers and its sparse part.
-
-    `dense` has the scaled numbers, with 0 for a gap, and then a flag for each column that had
-    gaps in training. The rows of `sparse` have a length of about 1. `medians` are those of the
-    numbers in training.
-    """
+    """A table, in the forms that the members read."""
 
     table: Table
-    dense: np.ndarray
-    sparse: csr_array
-    medians: np.ndarray
+    dense: np.ndarray  # scaled numbers with 0 for a gap, then a flag for each column that had gaps
+    sparse: csr_array  # rows of a length of about 1
+    medians: np.ndarray  # of the numbers in training
+    device: Device  # on which a network reads them
 
     def __len__(self) -> int:
         return len(self.table)
@@ -40,7 +36,7 @@ class Features:
     def take(self, rows: np.ndarray | slice) -> "Features":
         if (table := self.table.take(rows)) is self.table:
             return self
-        return Features(table, self.dense[rows], self.sparse[rows], self.medians)
+        return replace(self, table=table, dense=self.dense[rows], sparse=self.sparse[rows])
 
     @property
     def has_table(self) -> bool:
@@ -66,33 +62,28 @@ class FeatureScaler:
             None if is_text or not table.sparse.shape[1] else _sparse_scaling(table.sparse),
         )
 
-    def apply(self, table: Table) -> Features:
+    def apply(self, table: Table, device: Device) -> Features:
         gaps = np.isnan(table.numbers[:, self.columns_with_gaps])
         dense = np.hstack([self.scaling.apply(table.numbers), gaps], dtype=np.float32)
         rest = table.sparse
         if self.sparse_scaling is not None:
             rest = narrow(rest @ self.sparse_scaling)
-        return Features(table, dense, rest, self.scaling.center)
+        return Features(table, dense, rest, self.scaling.center, device)
 
 
 @dataclass(frozen=True)
 class Task:
-    """Training rows, with each one's position in `classes` and a positive weight of mean 1.
-
-    A row stands for `copies` of the user's rows, and has all their weight.
-    """
+    """Training rows, each of which stands for all its copies and has their weight."""
 
     features: Features
-    codes: np.ndarray
-    weights: np.ndarray
-    copies: np.ndarray
+    codes: np.ndarray  # positions in `classes`
+    weights: np.ndarray  # positive, with a mean of 1
+    copies: np.ndarray  # how many of the user's rows each one stands for
     classes: np.ndarray
     groups: np.ndarray | None = None
     is_text: bool = False
     codebook: Codebook | None = None
-    descriptions: Table | None = None
-    """The encoded descriptions of all the codes, inner ones included."""
-    device: Device = "auto"
+    descriptions: Table | None = None  # of all the codes, inner ones included
     verbose: bool | str = False
 
     def __len__(self) -> int:
@@ -155,10 +146,8 @@ def merge_copies(
 @dataclass(frozen=True)
 class Folds:
     splits: list[Split]
-    scored_rows: np.ndarray
-    """The held-out rows that the blend learns from, sorted: all, or a sample."""
-    rows_are_independent: bool
-    """If so, a member may hold out any rows that it likes instead."""
+    scored_rows: np.ndarray  # the held-out rows that the blend learns from, sorted; maybe a sample
+    rows_are_independent: bool  # if so, a member may hold out any rows that it likes instead
 
     @classmethod
     def dealt(cls, cv: object, task: Task, units: np.ndarray | None, seed: int) -> Self:

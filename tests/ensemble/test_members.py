@@ -14,7 +14,7 @@ from skautkc.ensemble._task import FeatureScaler, Folds, Task
 
 def task_of(X, codes, weights=None):
     table = X if isinstance(X, Table) else Table.of_matrix(X)
-    features = FeatureScaler.fit(table, is_text=False).apply(table)
+    features = FeatureScaler.fit(table, is_text=False).apply(table, "cpu")
     weights = np.ones(len(codes)) if weights is None else weights
     return Task(features, codes, weights, np.ones_like(codes), np.arange(codes.max() + 1))
 
@@ -30,7 +30,7 @@ def test_the_kernels_formula_equals_a_fit_without_the_row(blobs, monkeypatch, li
     _, held_out = leaving_out(Kernel(), task_of(*blobs, weights))
     for row in (0, 17, 239):
         task = task_of(*blobs, np.where(np.arange(240) == row, 1e-12, weights))
-        expected = Kernel().fit(task, 0).scores(task.features.take([row]), "cpu")
+        expected = Kernel().fit(task, 0).scores(task.features.take([row]))
         np.testing.assert_allclose(held_out[[row]], expected, atol=2e-3)
 
 
@@ -54,7 +54,7 @@ def test_stored_trees_give_scikit_learns_probabilities(blobs, container, monkeyp
     trees = Forest(True, n_trees=8, rows_per_leaf=3, feature_share=0.5).fit(task, 0)
     X = task.features.dense if container is np.asarray else task.features.sparse
     expected = np.mean([forest.predict_proba(X)[:, groups[:6]] for forest, groups in grown], axis=0)
-    np.testing.assert_allclose(trees.scores(task.features, "cpu"), expected, atol=1e-6)
+    np.testing.assert_allclose(trees.scores(task.features), expected, atol=1e-6)
 
 
 def test_trees_tell_apart_more_classes_than_they_are_grown_on(monkeypatch):
@@ -64,7 +64,7 @@ def test_trees_tell_apart_more_classes_than_they_are_grown_on(monkeypatch):
     task = task_of(replace(table, categories=codes[:, None] % 10, category_counts=(10,)), codes)
     trees, held_out = leaving_out(Forest(True, 24, 1, 1.0), task)
     assert np.mean(held_out.argmax(axis=1) == codes) > 0.97
-    assert np.array_equal(trees.scores(task.features, "cpu").argmax(axis=1), codes)
+    assert np.array_equal(trees.scores(task.features).argmax(axis=1), codes)
     assert trees.leaves.nnz <= 24 * 50
 
 
