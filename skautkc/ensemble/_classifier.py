@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
@@ -29,9 +29,8 @@ from skautkc._held_out import (
     with_groups,
 )
 from skautkc._migrations.ensembles import upgrade_ensemble
-from skautkc._state import VersionedState
+from skautkc._state import Classifier
 from skautkc._validation import (
-    as_array,
     check_count,
     check_labels,
     draw_seed,
@@ -75,7 +74,7 @@ _MAX_ROWS_BY_CLASSES = 1_500_000_000
 _BLOCK_CELLS = 2**21
 
 
-class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
+class AUTKCEnsembleClassifier(Classifier):
     """A network, forests, a text matcher and other models, blended by their held-out scores.
 
     It takes the same X as `AUTKCClassifier`, and needs no tuning. Each member scores the training
@@ -397,11 +396,6 @@ class AUTKCEnsembleClassifier(ClassifierMixin, VersionedState):
         table = now._encoded(X)
         blocks = map(table.take, row_slices(len(table), len(now.classes_), _BLOCK_CELLS))
         return now.classes_[np.hstack([now._blended(block).argmax(axis=1) for block in blocks])]
-
-    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Accuracy, whatever `k` is. To score by AUTKC, see `make_autkc_scorer`."""
-        weights = None if sample_weight is None else as_array(sample_weight)
-        return super().score(X, as_array(y), weights)
 
     @property
     def members_(self) -> dict[str, object]:

@@ -258,18 +258,15 @@ class Network(Member):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class UsersModel(Model):
-    """`order` has the classifier's column for each known class."""
-
     classifier: BaseEstimator
-    order: np.ndarray
+    order: np.ndarray  # the classifier's column for each known class
 
     def scores(self, features: Features) -> np.ndarray:
         X = _matrix(features, self.classifier)
         if hasattr(self.classifier, "predict_proba"):
             proba = Ranker(self.classifier, "predict_proba").scores(X)
         elif hasattr(self.classifier, "decision_function"):
-            margins = Ranker.usable(self.classifier).scores(X)
-            proba = special.softmax(margins, axis=1)
+            proba = special.softmax(Ranker(self.classifier).scores(X), axis=1)
         else:
             proba = self.classifier.predict(X).reshape(-1, 1) == self.classifier.classes_
         if not np.isfinite(proba).all():
