@@ -22,27 +22,13 @@ _NUMBER = NumberReader()
 
 @dataclass(frozen=True)
 class Table:
-    """Encoded rows, in four parts. A part that is absent has no columns.
+    """Encoded rows, as four matrices. One that is absent has no columns."""
 
-    Attributes
-    ----------
-    numbers : ndarray of shape (n, p)
-        Unscaled, with NaN for a gap. It may be the user's own array, so never write to it.
-    categories : ndarray of shape (n, c)
-        Codes. 0 is a value that training saw once or never.
-    category_counts : tuple of c ints
-        How many codes each category column has, 0 included.
-    sparse : CSR array of shape (n, v)
-        The TF-IDF of the text columns, or the user's sparse matrix with duplicates summed.
-    embeddings : ndarray of shape (n, e)
-        A vector of length 1 for each text column, side by side.
-    """
-
-    numbers: np.ndarray
-    categories: np.ndarray
-    category_counts: tuple[int, ...]
-    sparse: csr_array
-    embeddings: np.ndarray
+    numbers: np.ndarray  # unscaled, with NaN for a gap; it may be the user's, so never write to it
+    categories: np.ndarray  # codes, of which 0 is a value that training saw once or never
+    category_counts: tuple[int, ...]  # how many codes each of those columns has, 0 included
+    sparse: csr_array  # the texts' TF-IDF, or the user's sparse matrix with duplicates summed
+    embeddings: np.ndarray  # a vector of length 1 for each text column, side by side
 
     @classmethod
     def of_matrix(cls, matrix: np.ndarray | csr_array) -> "Table":

@@ -194,7 +194,7 @@ class CategoryReader:
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
     codes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     n_codes: int = 1
-    joins_variants: bool = True
+    joins_variants: bool = True  # or else a value counts only as it was typed
     prefix: int | None = None  # how much of a serial is read
     skips_digits: bool = False
     unit: str = ""  # that the loader took from training's values

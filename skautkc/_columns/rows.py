@@ -200,7 +200,8 @@ class Column:
             return str.__str__(value) or None
         if type(value) is float:  # the commonest gap, which the checks below are slow to find
             return None if value != value else value
-        if value is None or _is_gap(value):
+        is_missing = value is None or value is getattr(nw.dependencies.get_pandas(), "NA", None)
+        if is_missing or (isinstance(value, _NUMBERS + _DATES) and value != value):
             return None
         if isinstance(value, _DURATIONS):  # before numbers: NumPy's durations count as integers
             return _seconds(value)
@@ -350,13 +351,6 @@ def _from_series(series: nw.Series, as_written: bool) -> np.ndarray:
     if is_typed or (is_whole and not series.null_count()):
         return series.to_numpy()
     return np.fromiter(series.to_list(), dtype=object)
-
-
-def _is_gap(value: object) -> bool:
-    if isinstance(value, (*_NUMBERS, *_DATES)):
-        return bool(value != value)
-    pandas = nw.dependencies.get_pandas()
-    return pandas is not None and value is pandas.NA
 
 
 def _seconds(value: dt.timedelta | np.timedelta64 | dt.time) -> float:

@@ -133,7 +133,7 @@ class TextReader:
     columns: np.ndarray | None = None  # of the terms, unless that is their order
     n_rows: int = 0
     lengths: tuple[int, ...] = CHARACTER_NGRAMS
-    joins_variants: bool = True
+    joins_variants: bool = True  # or else a word counts only as it was typed
 
     def texts(self, column: Column, more: Sequence[str] = ()) -> list[str]:
         texts = [*as_strings(column.cells(as_written=self.joins_variants)), *more]

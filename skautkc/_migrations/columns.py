@@ -65,10 +65,8 @@ def _text(words: list[str], ngrams: list[str], idf: np.ndarray) -> text.TextRead
 
 
 # A checkpoint of format 2 is named by a hash of the encoded rows, so the rules below are frozen.
-_SCRIPTS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_UNSPACED = re.compile(f"[{_SCRIPTS}]")
-_WORD = re.compile(rf"(?:[^\W_{_SCRIPTS}]+|[{_MARKS}]+)+|[^\s\x00-\x7f]")
+# Today's words serve, because every stored model depends on those as well.
+_UNSPACED = re.compile(f"[{text.UNSPACED}]")
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|unnamed: 0|)|.*[a-z]I[Dd]")
 
 
@@ -199,7 +197,7 @@ def _fit_text(texts: list[str]) -> text.TextReader:
     ngram_rows: Counter[str] = Counter()
     for cell in texts:
         cell = unicodedata.normalize("NFKC", cell).casefold()
-        words, chunks = _WORD.findall(cell), [f" {chunk} " for chunk in cell.split()]
+        words, chunks = text.WORD.findall(cell), [f" {chunk} " for chunk in cell.split()]
         word_rows.update({*words, *map(" ".join, pairwise(words))})
         ngram_rows.update(
             {c[i : i + n] for c in chunks for n in (3, 4) for i in range(len(c) - n + 1)}
