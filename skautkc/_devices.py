@@ -108,14 +108,6 @@ def explain_out_of_memory(what_to_lower: str) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def borrowed_global_generator(device: torch.device) -> Iterator[None]:
-    """Let the block seed and use torch's global generators, then put them back as they were."""
-    devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
-        yield
-
-
 def seed_global_generator(seed: int, device: torch.device) -> None:
     # torch.manual_seed would also reseed every other GPU.
     torch.default_generator.manual_seed(seed)
@@ -126,7 +118,9 @@ def seed_global_generator(seed: int, device: torch.device) -> None:
 
 @contextmanager
 def seeded_global_generator(seed: int, device: torch.device) -> Iterator[None]:
-    with borrowed_global_generator(device):
+    """Let the block use torch's global generators, then put them back as they were."""
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
         seed_global_generator(seed, device)
         yield
 

@@ -224,7 +224,7 @@ def test_finished_candidates_keep_no_stack_alive(blobs, monkeypatch):
 
 def test_a_batch_is_cut_to_fit_the_free_memory(blobs, epochs):
     search = BatchedGridSearchCV(small(max_epochs=1), {"lr": [0.01, 0.02, 0.03]}, cv=2, refit=False)
-    with mock.patch("skautkc.neural_network._candidates.free_gpu_bytes", return_value=1000):
+    with mock.patch("skautkc.neural_network._stacking.free_gpu_bytes", return_value=1000):
         search.fit(*blobs)
     assert epochs == [1] * 6
 

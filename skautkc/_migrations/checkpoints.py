@@ -5,26 +5,20 @@ rules that made those are frozen here, and run only for a folder that holds such
 here may change a number.
 """
 
-import hashlib
-import inspect
 import math
-import os
 import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import replace
-from numbers import Integral
-from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.utils import check_array
 
-from skautkc._columns import ColumnOptions, Encoder, RawRows, Table
+from skautkc._columns import Encoder, RawRows, Table
 from skautkc._devices import cpu_copy, seeded_global_generator
 from skautkc._held_out import hold_out
-from skautkc._migrations.columns import fit_encoder_of_format_2
+from skautkc._migrations.columns import encoder_of_format_2
 from skautkc._migrations.networks import (
     ADDED_PARAMS,
     State,
@@ -36,107 +30,79 @@ from skautkc._validation import is_auto
 from skautkc._vision.backbones import look_up
 from skautkc._vision.images import typical_side
 from skautkc.neural_network._architecture import Architecture
-from skautkc.neural_network._base import NeuralClassifier
-from skautkc.neural_network._batches import Rows
+from skautkc.neural_network._checkpoints import (
+    AFTER_WARMUP,
+    Checkpoint,
+    cells_of,
+    encoder_choices,
+    pretrained_of,
+    read_checkpoint,
+)
 from skautkc.neural_network._modules import row_module
+from skautkc.neural_network._optimizers import own_defaults
+from skautkc.neural_network._settings import count_warmup, users_code
+from skautkc.neural_network._updates import with_new_columns
 
-Read = Callable[[Path], State | None]
-
-_IGNORED = {"checkpoint_dir", "compile", "device", "n_jobs", "verbose", "random_state"}
-_IGNORED |= {"pretrained", "warm_start"}
-_AFTER_WARMUP = {"loss", "k", "loss_params", "cross_entropy_weight"}
-_HASH = "[0-9a-f]" * 32
+_NAME = "[0-9a-f]" * 32 + ".checkpoint"
 
 
-def find_old_checkpoint(
-    model: NeuralClassifier, rows: Rows, valid: Rows | None, seed: int, folder: Path, read: Read
-) -> State | None:
-    """`rows` and `valid` are as the user gave them, and `read` opens a file if it is there.
-
-    A fit that got no further than its trial has nothing but "findings".
-    """
-    finders = {
-        _find_format_1: [f"{_HASH}.checkpoint"],
-        _find_format_2: [
-            f"fit-{_HASH}.checkpoint",
-            f"shared/warmup-{_HASH}.checkpoint",
-            f"shared/length-{_HASH}.checkpoint",
-        ],
-    }
-    for find, patterns in finders.items():
-        if not any(any(folder.glob(pattern)) for pattern in patterns):
+def find_old_checkpoint(fit: Checkpoint) -> State | None:
+    """A fit that got no further than its trial has nothing but "findings"."""
+    model, rows = fit.model, fit.rows
+    prefixes = {_find_format_1: [""], _find_format_2: ["fit-", "shared/warmup-", "shared/length-"]}
+    for find, own in prefixes.items():
+        if not any(any(fit.folder.glob(prefix + _NAME)) for prefix in own):
             continue
-        held_out = np.empty(0, np.int64)
-        if model.early_stopping and valid is None:
-            first_seed = seed if model._hold_out_seed is None else model._hold_out_seed
-            held_out = hold_out(rows.positions, rows.codes, model.validation_fraction, first_seed)[
-                1
-            ]
+        kept, held_out = rows.positions, np.empty(0, np.int64)
+        if model.early_stopping and fit.valid is None:
+            seed = fit.seed if model._hold_out_seed is None else model._hold_out_seed
+            kept, held_out = hold_out(rows.positions, rows.codes, model.validation_fraction, seed)
         with warnings.catch_warnings(action="ignore"):
-            stored = find(model, rows, valid, held_out, seed, folder, read)
+            stored = find(fit, kept, held_out)
         if stored is not None:
-            flips = isinstance(model.augment, str) and model.augment == "shift"  # as it then did
+            flips = model.augment == "shift"  # as it then did
             stored.get("choices", {}).update(held_out=held_out, augment=flips or None)
             return stored
     return None
 
 
-def _find_format_2(
-    model: NeuralClassifier,
-    rows: Rows,
-    valid: Rows | None,
-    held_out: np.ndarray,
-    seed: int,
-    folder: Path,
-    read: Read,
-) -> State | None:
-    params, encoder, X = model.get_params(deep=False), model._encoder, rows.inputs
+def _find_format_2(fit: Checkpoint, kept: np.ndarray, held_out: np.ndarray) -> State | None:
+    model, encoder, n_earlier, weights = fit.model, fit.model._encoder, 0, {}
     try:
-        if isinstance(X, RawRows) and encoder is None:
-            encoder = _encoder_of_format_2(X, params, np.setdiff1d(rows.positions, held_out))
-        data = _contents(
-            lambda X: _features(encoder.transform(X)) if encoder else _pixels(X),
-            rows,
-            valid,
-            held_out,
-        )
+        if isinstance(fit.rows.inputs, RawRows) and encoder is None:
+            encoder = encoder_of_format_2(fit.rows.inputs, model.get_params(deep=False), kept)
+        encode = (lambda X: _features(encoder.transform(X))) if encoder else cells_of
+        data = _contents(fit, encode, kept, held_out)
     except (TypeError, ValueError):
         return None  # that release refused this input
-    pretrained = params.get("pretrained")
-    if isinstance(pretrained, str | os.PathLike) and Path(pretrained).expanduser().is_file():
-        pretrained = fingerprint(np.fromfile(Path(pretrained).expanduser(), np.uint8))
-    n_earlier, weights = _earlier(model)
-    start = fingerprint([[seed, n_earlier, weights, pretrained], model.classes_, data])
+    if model.__sklearn_is_fitted__():
+        n_earlier, weights = len(model.history_), _warm_weights(fit, kept)
+    pretrained = pretrained_of(model, lambda path: fingerprint(np.fromfile(path, np.uint8)))
+    start = fingerprint([[fit.seed, n_earlier, weights, pretrained], model.classes_, data])
 
-    def name(without: Collection[str] = ()) -> str:
-        return fingerprint([type(model), _changed(model, without), start])
+    def read(kind: str, without: Collection[str] = ()) -> State | None:
+        name = fingerprint([type(model), _changed_params(fit, without), start])
+        return read_checkpoint(fit.folder / f"{kind}-{name}.checkpoint")
 
-    stored, is_shared = read(folder / f"fit-{name()}.checkpoint"), False
-    if stored is None and not (model.callbacks or n_earlier or params["loss"] == "cross_entropy"):
-        stored, is_shared = read(folder / f"shared/warmup-{name(_AFTER_WARMUP)}.checkpoint"), True
+    stored, is_shared = read("fit"), False
+    if stored is None and fit.shares_warmup:
+        stored, is_shared = read("shared/warmup", AFTER_WARMUP), True
     if stored is None:
-        without = {*_AFTER_WARMUP, "cross_entropy_epochs"}
-        length = read(folder / f"shared/length-{name(without)}.checkpoint")
+        length = read("shared/length", {*AFTER_WARMUP, "cross_entropy_epochs"})
         return length and {"findings": {"max_epochs": length["max_epochs"]}}
-    users: State = {"module": params.get("module"), "module_params": {}}
-    stored["choices"]["network"] |= users
-    embeds = encoder is not None and encoder.sentence_model is not None
-    encoder_state = replace(encoder, sentence_model=None).to_state() if encoder else None
-    choices = stored["choices"]
-    return _upgraded(
-        stored, choices["network"], choices["settings"], encoder_state, embeds, is_shared
-    )
+    users = {"module": getattr(model, "module", None), "module_params": {}}
+    network = stored["choices"]["network"] | users
+    return _upgraded(stored, network, stored["choices"]["settings"], encoder, is_shared)
 
 
-def _encoder_of_format_2(X: RawRows, params: State, positions: np.ndarray) -> Encoder:
-    kinds = [params["categorical_features"], params["text_features"]]
-    if params["module"] is not None and all(map(is_auto, kinds)):
-        every = range(X.n_columns)
-        if X.is_numeric_matrix or all(X.column(at).dtype.kind in "fiub" for at in every):
-            return Encoder(X.n_columns, X.names, X.is_sparse)
-    return fit_encoder_of_format_2(
-        X, ColumnOptions(kinds[0], kinds[1], params["text_encoder"]), positions
-    )[0]
+def _warm_weights(fit: Checkpoint, kept: np.ndarray) -> State:
+    """Format 2 named a warm start by its weights once they had taken in the rows' new columns."""
+    network = fit.model._network
+    if network.architecture.backbone is None:
+        rows = fit.model._encode_as_fitted(fit.rows.take(kept), network.architecture)
+        places = np.arange(len(network.architecture.sparse_columns))
+        network = with_new_columns(network, None, rows, places)[0]
+    return network.weights
 
 
 def _features(table: Table) -> object:
@@ -151,144 +117,80 @@ def _features(table: Table) -> object:
     return terms if terms.shape[1] else numbers if numbers.size else np.zeros((len(table), 1))
 
 
-def _pixels(images: np.ndarray) -> object:
-    if images.ndim == 4:
-        return images
-    return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in images]
-
-
 def _contents(
-    encode: Callable[..., object], rows: Rows, valid: Rows | None, held_out: np.ndarray
-) -> list[object]:
-    X, parts = encode(rows.inputs), []
-    training = rows.take(np.setdiff1d(rows.positions, held_out))
-    parts.append((X, training.positions, rows.codes, training.weights))
+    fit: Checkpoint, encode: Callable[..., object], kept: np.ndarray, held_out: np.ndarray
+) -> list[tuple[object, ...]]:
+    rows, valid, X = fit.rows, fit.valid, encode(fit.rows.inputs)
+    parts: list[tuple[object, ...]] = [(X, kept, rows.codes, rows.take(kept).weights)]
     if len(held_out):
         parts.append((X, held_out, rows.codes, rows.held_out(held_out).weights))
     elif valid is not None:
         parts.append((encode(valid.inputs), valid.positions, valid.codes, None))
-    return list(parts)
+    return parts
 
 
-def _earlier(model: NeuralClassifier) -> tuple[int, State]:
-    """The epochs and the weights that a warm start has."""
-    return (
-        (len(model.history_), model._network.weights) if model.__sklearn_is_fitted__() else (0, {})
-    )
-
-
-def _changed(model: NeuralClassifier, without: Collection[str] = ()) -> State:
-    """The parameters that are not at their defaults. Both the old and the new `augment` are."""
-    signature = inspect.signature(type(model)).parameters
-    return {
-        name: value
-        for name, value in model.get_params(deep=False).items()
-        if name not in {*_IGNORED, *without}
-        and fingerprint(value) != fingerprint(signature[name].default)
-        and not (name == "augment" and value is True)
-    }
+def _changed_params(fit: Checkpoint, without: Collection[str] = ()) -> State:
+    """Both the old and the new default of `augment` count as unchanged."""
+    return fit.changed_params([*without, "augment"] if fit.model.augment is True else without)
 
 
 def _upgraded(
-    stored: State,
-    network: State,
-    settings: State,
-    encoder: State | None,
-    embeds: bool,
-    is_shared: bool,
+    stored: State, network: State, settings: State, encoder: Encoder | None, is_shared: bool
 ) -> State:
-    architecture, weights = upgrade_architecture(network, stored["weights"])
+    architecture, stored["weights"] = upgrade_architecture(network, stored["weights"])
     if stored.get("best_weights"):
         stored["best_weights"] = upgrade_architecture(network, stored["best_weights"])[1]
-    groups = (stored.get("optimizer") or {}).get("param_groups", [{}])
     values = {name: value for name, value in settings.items() if value is not None}
-    values |= {"temperature": 1.0} | (
-        {"eps": groups[0]["eps"]} if network.get("sparse_input") and "eps" in groups[0] else {}
-    )
-    choices = {
-        "encoder": encoder,
-        "embeds": embeds,
-        "architecture": architecture,
-        "settings": values,
-    }
-    return stored | {"weights": weights, "choices": choices, "is_shared": is_shared}
+    if network.get("sparse_input") and stored.get("optimizer"):
+        values["eps"] = stored["optimizer"]["param_groups"][0].get("eps")
+    choices = {"architecture": architecture, "settings": values | {"temperature": 1.0}}
+    return stored | {"choices": encoder_choices(encoder) | choices, "is_shared": is_shared}
 
 
-def _find_format_1(
-    model: NeuralClassifier,
-    rows: Rows,
-    valid: Rows | None,
-    held_out: np.ndarray,
-    seed: int,
-    folder: Path,
-    read: Read,
-) -> State | None:
-    params, changed = model.get_params(deep=False), _changed(model)
+def _find_format_1(fit: Checkpoint, kept: np.ndarray, held_out: np.ndarray) -> State | None:
+    model, X, encoder = fit.model, fit.rows.inputs, None
+    params, changed = model.get_params(deep=False), _changed_params(fit)
     for name, old_value in ADDED_PARAMS.items():
         value = changed.pop(name, old_value)
         if not (isinstance(value, int | float | tuple | None) and value == old_value):
             return None
-    previous = model._network.architecture if model.__sklearn_is_fitted__() else None
-    n_rows, is_of_rows = len(rows) - len(held_out), isinstance(rows.inputs, RawRows)
+    previous = model._network.architecture.to_state() if model.__sklearn_is_fitted__() else {}
     try:
-        data = _contents(_matrix if is_of_rows else _pixels, rows, valid, held_out)
-        if is_of_rows:
-            network = _network_of_rows(
-                params, _matrix(rows.inputs), previous.to_state() if previous else None
-            )
-            suggested = _suggest_for_rows(n_rows, network, params["optimizer"])
+        if isinstance(X, RawRows):
+            data = _contents(fit, _matrix, kept, held_out)
+            network = _network_of_rows(params, _matrix(X), previous)
+            suggested = _suggest_for_rows(len(kept), network, params["optimizer"])
+            encoder = encoder_of_numbers(network, X.names)
         else:
-            network = _network_of_images(
-                params, rows.inputs, previous.to_state()["backbone"] if previous else None
-            )
-            suggested = _suggest_for_images(n_rows, params)
-        network |= {"n_classes": len(model.classes_), "seed": previous.seed if previous else seed}
-        settings = _settings_of_format_1(params, suggested, is_warm=previous is not None)
+            data = _contents(fit, cells_of, kept, held_out)
+            network = _network_of_images(params, X, previous.get("backbone"))
+            suggested = _suggest_for_images(len(kept), params)
+        network |= {"n_classes": len(model.classes_), "seed": previous.get("seed", fit.seed)}
+        settings = _settings_of_format_1(params, suggested, is_warm=bool(previous))
     except (TypeError, ValueError):
         return None  # that release refused this input, such as a frame with strings
-    n_earlier, weights = _earlier(model)
-    if previous is None and _had_users_code(params):
-        weights = _first_weights(model, network, rows, seed)
-    weights = {
-        n: w
-        for n, w in weights.items()
-        if not n.startswith(("standardize.", "columns.", "buffer:"))
-    }
-    start = [network, weights, seed, n_earlier]
+    n_earlier, weights = 0, {}
+    if previous:
+        n_earlier, weights = len(model.history_), model._network.weights
+    elif encoder is None or users_code(model):  # the seed alone may not decide the first weights
+        weights = _first_weights(fit, network)
+    fixed = ("standardize.", "columns.", "buffer:")
+    trained = {name: weight for name, weight in weights.items() if not name.startswith(fixed)}
+    start = [network, trained, fit.seed, n_earlier]
     name = fingerprint([type(model), changed, settings, start, model.classes_, data])
-    if (stored := read(folder / f"{name}.checkpoint")) is None:
-        return None
-    encoder = encoder_of_numbers(network, rows.inputs.names) if is_of_rows else None
-    return _upgraded(
-        stored, network, settings | {"cross_entropy_weight": 0.0}, encoder, False, False
-    )
+    stored = read_checkpoint(fit.folder / f"{name}.checkpoint")
+    settings["cross_entropy_weight"] = 0.0
+    return stored and _upgraded(stored, network, settings, encoder, is_shared=False)
 
 
-def _had_users_code(params: State) -> bool:
-    """If so, the name covered the first weights, which the seed alone may not decide."""
-
-    def is_code(value: object) -> bool:
-        if isinstance(value, dict | list | tuple):
-            return any(map(is_code, value.values() if isinstance(value, dict) else value))
-        home = getattr(value, "__module__", None) or ""
-        return callable(value) and not home.startswith(("skautkc.losses", "torch.optim."))
-
-    return "backbone" in params or bool(params["callbacks"]) or is_code(params)
-
-
-def _first_weights(model: NeuralClassifier, network: State, rows: Rows, seed: int) -> State:
-    with seeded_global_generator(seed, torch.device("cpu")):
-        architecture = Architecture.from_state(upgrade_architecture(network, {})[0])
-        is_of_images = architecture.backbone is not None
-        module = (
-            model._first_module(architecture, rows) if is_of_images else row_module(architecture)
-        )
-        if network["module"] is not None and "n_features" in network:
-            with (
-                suppress(RuntimeError, IndexError),
-                torch.no_grad(),
-            ):  # gives lazy layers their shapes
-                module.eval()(torch.zeros(2, network["n_features"]))
+def _first_weights(fit: Checkpoint, network: State) -> State:
+    architecture = Architecture(**upgrade_architecture(network, {})[0])
+    with seeded_global_generator(fit.seed, torch.device("cpu")):
+        if architecture.backbone is not None:
+            return fit.model._first_module(architecture, fit.rows).state_dict()
+        module = row_module(architecture).eval()
+        with suppress(RuntimeError, IndexError), torch.no_grad():  # lazy layers get their shapes
+            module(torch.zeros(2, architecture.n_features))
     return module.state_dict()
 
 
@@ -298,29 +200,21 @@ def _matrix(X: RawRows) -> np.ndarray:
     return matrix if matrix.dtype.kind in "fiub" else matrix.astype(float)
 
 
-def _network_of_rows(params: State, X: np.ndarray, previous: State | None) -> State:
-    is_sparse, is_ours, standardize = (
-        sparse.issparse(X),
-        params["module"] is None,
-        params["standardize"],
-    )
-    if is_auto(standardize):
+def _network_of_rows(params: State, X: np.ndarray, previous: State) -> State:
+    is_sparse, is_ours = sparse.issparse(X), params["module"] is None
+    if is_auto(standardize := params["standardize"]):
         standardize = True if not is_sparse else "shrink" if is_ours else False
-        standardize = previous["standardize"] if previous else standardize
+        standardize = previous.get("standardize", standardize)
     sparse_input = is_sparse and standardize is not True and is_ours
     shape: State = dict.fromkeys(("hidden_layer_sizes", "dropout", "input_dropout"))
     if is_ours:
         hidden = params["hidden_layer_sizes"]
         hidden = None if is_auto(hidden) else tuple(map(int, np.atleast_1d(hidden)))
         suggested = previous or _suggest_shape(X.shape, is_sparse, hidden)
-        shape = {
-            n: suggested[n] if is_auto(params[n]) else float(params[n])
-            for n in ("dropout", "input_dropout")
-        }
-        shape["hidden_layer_sizes"] = hidden = (
-            suggested["hidden_layer_sizes"] if hidden is None else hidden
-        )
-        shape["dropout"] = shape["dropout"] if hidden else 0.0
+        shape["hidden_layer_sizes"] = suggested["hidden_layer_sizes"] if hidden is None else hidden
+        for name in ("dropout", "input_dropout"):
+            shape[name] = suggested[name] if is_auto(params[name]) else float(params[name])
+        shape["dropout"] = shape["dropout"] if shape["hidden_layer_sizes"] else 0.0
     return shape | {
         "n_features": X.shape[1],
         "standardize": standardize,
@@ -343,11 +237,8 @@ def _suggest_shape(size: tuple[int, ...], is_sparse: bool, hidden: tuple[int, ..
     n_rows, n_features = size
     layers: tuple[int, ...]
     if n_features < 128:
-        layers, dropout, input_dropout = (
-            (512, 256),
-            (0.3 if hidden is None and n_rows < 5000 else 0.1),
-            0.0,
-        )
+        has_few_rows = hidden is None and n_rows < 5000
+        layers, dropout, input_dropout = (512, 256), 0.3 if has_few_rows else 0.1, 0.0
     elif is_sparse:
         layers, dropout, input_dropout = (256,), 0.5, 0.4
     else:
@@ -363,28 +254,17 @@ def _suggest_for_rows(n_rows: int, network: State, optimizer: object) -> State:
     hidden, norm = network["hidden_layer_sizes"], network["sparse_row_norm"]
     is_wide = network["n_features"] >= 128
     if norm is None and hidden == ():
-        n_steps, smoothing, adamw, sgd = (
-            4000,
-            0.0,
-            (1e-3, 0.3) if is_wide else (0.1, 1e-3),
-            (0.1, 1e-4),
-        )
+        n_steps, smoothing, sgd = 4000, 0.0, (0.1, 1e-4)
+        adamw = (1e-3, 0.3) if is_wide else (0.1, 1e-3)
     elif norm is None:
-        n_steps, smoothing, adamw, sgd = (
-            4000,
-            0.1,
-            (3e-3, 0.3) if is_wide else (1e-2, 0.05),
-            (0.1, 1e-4),
-        )
+        n_steps, smoothing, sgd = 4000, 0.1, (0.1, 1e-4)
+        adamw = (3e-3, 0.3) if is_wide else (1e-2, 0.05)
     elif hidden == ():
-        n_steps, smoothing, adamw, sgd = (
-            400,
-            0.1,
-            (1 / norm, 3e-3 * norm),
-            (30 / norm**2, 3e-6 * norm**2),
-        )
+        n_steps, smoothing, sgd = 400, 0.1, (30 / norm**2, 3e-6 * norm**2)
+        adamw = (1 / norm, 3e-3 * norm)
     else:
-        n_steps, smoothing, adamw, sgd = 1000, 0.0, (1e-2, 0.03), (2 / norm, 1e-5)
+        n_steps, smoothing, sgd = 1000, 0.0, (2 / norm, 1e-5)
+        adamw = (1e-2, 0.03)
     batch_size = min(256, max(32, 2 ** math.ceil(math.log2(n_rows / 16))))
     steps_per_epoch = math.ceil(n_rows / batch_size)
     max_epochs = min(60, max(10, round(n_steps / steps_per_epoch)))
@@ -398,11 +278,8 @@ def _suggest_for_rows(n_rows: int, network: State, optimizer: object) -> State:
         elif n_rows < 10_000:
             weight_decay *= min(16, (10_000 / n_rows) ** 2)
     rates = {"lr": float(f"{lr:.2g}"), "weight_decay": float(f"{weight_decay:.2g}")}
-    return rates | {
-        "batch_size": batch_size,
-        "max_epochs": max_epochs,
-        "label_smoothing": smoothing,
-    }
+    lengths = {"batch_size": batch_size, "max_epochs": max_epochs}
+    return rates | lengths | {"label_smoothing": smoothing}
 
 
 def _network_of_images(params: State, images: np.ndarray, previous: State | None) -> State:
@@ -428,19 +305,14 @@ def _suggest_for_images(n_rows: int, params: State) -> State:
 
 
 def _settings_of_format_1(params: State, suggested: State, is_warm: bool) -> State:
-    if not isinstance(params["optimizer"], str):
-        own = inspect.signature(params["optimizer"]).parameters
-        for name in ("lr", "weight_decay"):
-            is_given = name in own and isinstance(own[name].default, int | float)
-            suggested[name] = own[name].default if is_given else 0.0
+    suggested |= own_defaults(params["optimizer"], needs_lr=False)
     suggested |= {"cross_entropy_epochs": 0.7, "k": 5}
     chosen = {n: value if is_auto(params[n]) else params[n] for n, value in suggested.items()}
-    max_epochs, warmup = int(chosen["max_epochs"]), chosen["cross_entropy_epochs"]
-    if not isinstance(warmup, Integral):
-        warmup = min(math.floor(warmup * max_epochs + 1e-9), max_epochs - 1)
+    max_epochs = int(chosen["max_epochs"])
+    warmup = count_warmup(chosen["cross_entropy_epochs"], max_epochs)
     return {name: float(chosen[name]) for name in ("lr", "weight_decay", "label_smoothing")} | {
         "max_epochs": max_epochs,
         "batch_size": int(chosen["batch_size"]),
-        "cross_entropy_epochs": 0 if is_warm or params["loss"] == "cross_entropy" else int(warmup),
+        "cross_entropy_epochs": 0 if is_warm or params["loss"] == "cross_entropy" else warmup,
         "k": int(chosen["k"]) if isinstance(params["loss"], str) else None,
     }

@@ -28,12 +28,8 @@ def upgrade_network(state: State) -> State:
     params, attributes = dict(state["params"]), dict(state["attributes"])
     is_of_images = "backbone" in params
     if "cross_entropy_weight" not in params:
-        names = (
-            ["head_scale"]
-            if is_of_images
-            else ["categorical_features", "text_features", "text_encoder"]
-        )
-        params |= {name: ADDED_PARAMS[name] for name in ("cross_entropy_weight", *names)}
+        is_own = {"cross_entropy_weight": True, "head_scale": is_of_images}
+        params |= {n: value for n, value in ADDED_PARAMS.items() if is_own.get(n, not is_of_images)}
     if "_weights" not in attributes or "temperature_" in attributes:
         return state | {"params": params}
 
@@ -41,26 +37,22 @@ def upgrade_network(state: State) -> State:
     if attributes.get("_encoder") is not None:
         attributes["_encoder"] = upgrade_encoder(attributes["_encoder"])
     elif not is_of_images and "_encoder" not in attributes:
-        attributes["_encoder"] = encoder_of_numbers(old, attributes.get("feature_names_in_"))
+        encoder = encoder_of_numbers(old, attributes.get("feature_names_in_"))
+        attributes["_encoder"] = encoder.to_state()
     attributes["_architecture"], attributes["_weights"] = upgrade_architecture(
         old, attributes["_weights"]
     )
     if attributes["_stream"] is not None:
         attributes["_stream"] = _upgrade_stream(params, attributes, old)
-    added: State = {
-        "_encoder": None,
-        "cross_entropy_weight_": 0.0,
-        "temperature_": 1.0,
-        "_revision": 0,
-    }
-    added["_history"] = pack_records(attributes.pop("history_"))
+    added: State = {"cross_entropy_weight_": 0.0, "temperature_": 1.0, "_revision": 0}
+    added |= {"_encoder": None, "_history": pack_records(attributes.pop("history_"))}
     added |= {"head_scale_": 1.0} if is_of_images else {}
     return state | {"params": params, "attributes": added | attributes}
 
 
-def encoder_of_numbers(old: State, names: np.ndarray | None) -> State:
+def encoder_of_numbers(old: State, names: np.ndarray | None) -> Encoder:
     """Format 1 read every column as a number."""
-    return Encoder(old["n_features"], names, old["sparse_input"]).to_state()
+    return Encoder(old["n_features"], names, old["sparse_input"])
 
 
 def upgrade_architecture(old: State, weights: State) -> tuple[State, State]:
@@ -70,15 +62,8 @@ def upgrade_architecture(old: State, weights: State) -> tuple[State, State]:
         backbone = {n: old[n] for n in ("timm_name", "timm_options", "mean", "std", "framing")}
         own = {"freezes_backbone": old["frozen"], "head_scale": old.get("head_scale", 1.0)}
         return new | own | {"backbone": backbone | {"module": None}}, weights
-    names = (
-        "n_features",
-        "standardize",
-        "module_params",
-        "hidden_layer_sizes",
-        "dropout",
-        "input_dropout",
-    )
-    new |= {name: old[name] for name in names}
+    new |= {name: old[name] for name in ("n_features", "standardize", "module_params")}
+    new |= {name: old[name] for name in ("hidden_layer_sizes", "dropout", "input_dropout")}
     if "layout" in old:
         return new | old["layout"], weights
 

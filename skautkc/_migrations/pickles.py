@@ -1,8 +1,7 @@
 """The names that old pickles of a `net_` or a `module_` hold, and that have since gone."""
 
 import sys
-from dataclasses import fields
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -34,9 +33,8 @@ class Shrink(nn.Module):
 
 class _Net(_trainer.Net):
     def __setstate__(self, state: State) -> None:
-        plan: State = dict.fromkeys(one.name for one in fields(Settings)) | vars(state.pop("plan"))
-        plan |= {"max_epochs": plan["n_epochs"], "cross_entropy_epochs": plan["n_warmup_epochs"]}
-        state["settings"] = Settings(**{one.name: plan[one.name] for one in fields(Settings)})
+        plan = state.pop("plan")
+        state["settings"] = plan.but(cross_entropy_epochs=plan.n_warmup_epochs)
         self.__class__ = _trainer.Net
         self.__setstate__({"best_weights_": None} | state)
 
@@ -54,13 +52,8 @@ def _feature_source(
 def _mixed_source(
     X: Matrix, *, dense_columns: np.ndarray, sparse_columns: np.ndarray, device: torch.device
 ) -> _batches.Source:
-    columns = Architecture(
-        n_classes=0,
-        seed=0,
-        n_features=X.shape[1],
-        dense_columns=dense_columns,
-        sparse_columns=sparse_columns,
-    )
+    split: State = {"dense_columns": dense_columns, "sparse_columns": sparse_columns}
+    columns = Architecture(n_classes=0, seed=0, n_features=X.shape[1], **split)
     return _batches.MixedSource(X, architecture=columns, device=device)
 
 
@@ -69,7 +62,7 @@ _TRAINING: dict[str, dict[str, object]] = {
     "early_stopping": {"RestoreBestEpoch": _Finished},
     "mixed": {"MixedSource": _mixed_source},
     "net": {"Net": _Net},
-    "plan": {"Plan": SimpleNamespace},
+    "plan": {"Plan": Settings},
     "progress": {"Progress": _Finished},
     "schedules": {"Cosine": _optimizers.Cosine, "Step": _optimizers.Step},
     "skorch_callbacks": {"AfterWarmup": _callbacks.AfterWarmup},

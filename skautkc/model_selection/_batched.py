@@ -1,10 +1,11 @@
 """A grid search whose candidates train together."""
 
+import copy
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -20,10 +21,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from skautkc._warn import warn_user
-from skautkc.model_selection._scoring import Fold, Result, Subset, report_failures, tabulate
-
-if TYPE_CHECKING:
-    from skautkc.model_selection._tasks import Entry
+from skautkc.model_selection._scoring import Fold, Result, Subset, Task, report_failures, tabulate
 
 
 class BatchedGridSearchCV(GridSearchCV):
@@ -75,39 +73,47 @@ class BatchedGridSearchCV(GridSearchCV):
         self
         """
         # Not at the top: a worker of `gpu_workers` must choose its GPU before torch looks for one.
-        from skautkc.model_selection._tasks import Entry
+        from skautkc.model_selection._tasks import Candidate, make_tasks
 
         fit_params, score_params, split_params = self._route(params)
-        candidates = list(ParameterGrid(self.param_grid))
-        entries = [
-            Entry.of(at, self.estimator, one, fit_params) for at, one in enumerate(candidates)
-        ]
-        whole = self._obstacle_to_any_batch([entry.estimator for entry in entries])
-        obstacles = [obstacle for entry in entries if (obstacle := whole or entry.obstacle)]
-        if obstacles:
+        grid = list(ParameterGrid(self.param_grid))
+        candidates = [Candidate(place, self.estimator, one) for place, one in enumerate(grid)]
+        common = self._obstacle_to_any_batch([one.estimator for one in candidates])
+        single = {one: why for one in candidates if (why := common or one.obstacle(fit_params))}
+        if single:
             warn_user(
-                f"{len(obstacles)} of {len(entries)} candidates cannot be batched, because of "
-                f"{' and '.join(dict.fromkeys(obstacles))}, so they are fitted one by one."
+                f"{len(single)} of {len(grid)} candidates cannot be batched, because of "
+                f"{' and '.join(dict.fromkeys(single.values()))}, so they are fitted one by one."
             )
-        if len(obstacles) == len(entries) or y is None:
+        batched = [one for one in candidates if one not in single]
+        if not batched or y is None:
             return super().fit(X, y, **params)
 
-        self._check_options()
+        if not (self.error_score == "raise" or isinstance(self.error_score, Real)):
+            raise ValueError(f"error_score must be 'raise' or a number, got {self.error_score!r}.")
+        self._check_refit(self._scorer_names())
         X, labels = indexable(X, y)
         splits = list(check_cv(self.cv, labels, classifier=True).split(X, labels, **split_params))
         if not splits:
             raise ValueError("cv gave no split. An iterator of splits can be used only once.")
-        everything = Subset(X, labels, fit_params)
-        results = self._evaluate(entries, splits, everything, Subset(X, labels, score_params))
+        scorer = check_scoring(self.estimator, self.scoring, raise_exc=self.error_score == "raise")
+        parts = ["test", "train"] if self.return_train_score else ["test"]
+        n_workers = math.ceil(effective_n_jobs(self.n_jobs) / len(splits))
+
+        def tasks() -> Iterator[Task]:  # lazily, so that few folds are in memory at once
+            to_fit, to_score = Subset(X, labels, fit_params), Subset(X, labels, score_params)
+            for number, (train, test) in enumerate(splits):
+                scored = dict(zip(parts, map(to_score.take, (test, train)), strict=False))
+                fold = Fold(number, scorer, scored, self.error_score)
+                yield from make_tasks(batched, single, fold, to_fit.take(train), n_workers)
+
+        results = self._run(tasks(), n_fits=len(grid) * len(splits))
         report_failures(results, self.error_score)
 
         scored = [result.scores["test"] for result in results if "test" in result.scores]
         names = self._scorer_names() or next((list(s) for s in scored if isinstance(s, dict)), [])
         self._check_refit(names)
-        parts = ["test", "train"] if self.return_train_score else ["test"]
-        self.cv_results_ = tabulate(
-            candidates, results, names or ["score"], parts, self.error_score
-        )
+        self.cv_results_ = tabulate(grid, results, names or ["score"], parts, self.error_score)
         self.n_splits_, self.multimetric_, self.scorer_ = len(splits), bool(names), self._scorers()
         if self.refit or not names:
             self._choose_best(self.refit if names else "score")
@@ -127,8 +133,7 @@ class BatchedGridSearchCV(GridSearchCV):
             return "a subclass of Pipeline"
         if any(get_tags(one).input_tags.pairwise for one in estimators):
             return "a precomputed kernel"
-        # scikit-learn has no public way to read them back.
-        if any(getattr(one, "_skl_callbacks", None) for one in [self, *estimators]):
+        if any(map(_has_callbacks, [self, *estimators])):
             return "set_callbacks"
         return None
 
@@ -144,38 +149,14 @@ class BatchedGridSearchCV(GridSearchCV):
             {"groups": params.get("groups")},
         ]
 
-    def _evaluate(
-        self,
-        entries: Sequence["Entry"],
-        splits: Sequence[tuple[np.ndarray, np.ndarray]],
-        to_fit: Subset,
-        to_score: Subset,
-    ) -> list[Result]:
-        from skautkc.model_selection._tasks import make_tasks
-
-        scorer = check_scoring(self.estimator, self.scoring, raise_exc=self.error_score == "raise")
-        n_workers = math.ceil(effective_n_jobs(self.n_jobs) / len(splits))
-
-        def fold(number: int, train: np.ndarray, test: np.ndarray) -> Fold:
-            rows = {"test": test, "train": train} if self.return_train_score else {"test": test}
-            parts = {name: to_score.take(part) for name, part in rows.items()}
-            return Fold(number, scorer, parts, self.error_score)
-
-        # Lazily, so that few folds are in memory at once.
-        calls = (
-            delayed(task)()
-            for number, (train, test) in enumerate(splits)
-            for task in make_tasks(
-                entries, fold(number, train, test), to_fit.take(train), n_workers
-            )
-        )
+    def _run(self, tasks: Iterator[Task], n_fits: int) -> list[Result]:
         try:
             parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
         except ValueError:  # The multiprocessing backend gives its results only at the end.
             parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)
         results: list[Result] = []
-        with tqdm(total=len(entries) * len(splits), unit="fit", disable=not self.verbose) as bar:
-            for finished in parallel(calls):
+        with tqdm(total=n_fits, unit="fit", disable=not self.verbose) as bar:
+            for finished in parallel(delayed(task)() for task in tasks):
                 results += finished
                 bar.update(len(finished))
         return results
@@ -188,11 +169,6 @@ class BatchedGridSearchCV(GridSearchCV):
             return check_scoring(self.estimator, self.scoring)
         given = self.scoring if isinstance(self.scoring, dict) else {name: name for name in names}
         return {name: check_scoring(self.estimator, one) for name, one in given.items()}
-
-    def _check_options(self) -> None:
-        if not (self.error_score == "raise" or isinstance(self.error_score, Real)):
-            raise ValueError(f"error_score must be 'raise' or a number, got {self.error_score!r}.")
-        self._check_refit(self._scorer_names())
 
     def _check_refit(self, names: Sequence[str]) -> None:
         if names and not (self.refit is False or callable(self.refit) or self.refit in names):
@@ -210,3 +186,10 @@ class BatchedGridSearchCV(GridSearchCV):
             best = np.argmin(self.cv_results_[f"rank_test_{metric}"])  # type: ignore[arg-type]
             self.best_score_ = self.cv_results_[f"mean_test_{metric}"][best]
         self.best_index_, self.best_params_ = best, self.cv_results_["params"][best]
+
+
+def _has_callbacks(estimator: BaseEstimator) -> bool:
+    """scikit-learn has no public way to read them, so this looks for what clearing them takes."""
+    if not hasattr(estimator, "set_callbacks"):
+        return False
+    return vars(copy.copy(estimator).set_callbacks()).keys() != vars(estimator).keys()

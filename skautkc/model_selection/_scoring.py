@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Self
 
@@ -15,7 +16,7 @@ from sklearn.exceptions import FitFailedWarning
 from skautkc._ranking.estimators import Inputs, count_rows, take_rows
 from skautkc._warn import warn_user
 
-Candidate = Mapping[str, object]
+Params = Mapping[str, object]
 Scores = float | dict[str, float]
 
 
@@ -25,11 +26,14 @@ class Result:
 
     candidate: int
     fold: int
-    fit_time: float = 0.0
     score_time: float = 0.0
     scores: dict[str, Scores] = field(default_factory=dict)
     """Under "test", and perhaps "train". A part that could not be scored is left out."""
     fit_error: str | None = None
+    fit_time: float = 0.0
+
+
+Task = Callable[[], list[Result]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Subset:
 
     X: Inputs
     y: Inputs
-    params: Mapping[str, object]
+    params: Params
 
     def take(self, rows: np.ndarray) -> Self:
         params = dict(self.params)
@@ -56,41 +60,63 @@ class Fold:
     """Under "test", and perhaps "train"."""
     error_score: float | str
 
-    def failed(self, candidate: int, error: Exception) -> Result:
-        if self.error_score == "raise":
-            raise error
-        return Result(candidate, self.number, fit_error=f"{type(error).__name__}: {error}")
 
-    def scored(self, candidate: int, estimator: BaseEstimator, fit_time: float = 0.0) -> Result:
+class Report:
+    """The results of one task's candidates. They share the time that was not spent on scores."""
+
+    def __init__(self, fold: Fold) -> None:
+        self._fold, self._began = fold, time.perf_counter()
+        self._results: dict[int, Result] = {}
+        self._scoring_time = 0.0
+
+    @contextmanager
+    def catching(self, *candidates: int) -> Iterator[None]:
+        """An error in the block fails those of these candidates that have no result yet."""
+        try:
+            yield
+        except Exception as error:
+            if self._fold.error_score == "raise":
+                raise
+            text = f"{type(error).__name__}: {error}"
+            for at in candidates:
+                self._results.setdefault(at, Result(at, self._fold.number, fit_error=text))
+
+    def score(self, candidate: int, estimator: BaseEstimator) -> None:
         scores, seconds = {}, {}
-        for name, part in self.parts.items():
+        for name, part in self._fold.parts.items():
             start = time.perf_counter()
             try:
                 scores[name] = self._checked(self._call(estimator, part))
             except Exception as error:
-                if self.error_score == "raise":
+                if self._fold.error_score == "raise":
                     raise
-                warn_user(f"Scoring failed, so the score is {self.error_score}: {error!r}")
+                self._failed(repr(error))
             seconds[name] = time.perf_counter() - start
-        return Result(candidate, self.number, fit_time, seconds["test"], scores)
+        self._scoring_time += sum(seconds.values())
+        self._results[candidate] = Result(candidate, self._fold.number, seconds["test"], scores)
+
+    def results(self) -> list[Result]:
+        share = (time.perf_counter() - self._began - self._scoring_time) / len(self._results)
+        return [replace(result, fit_time=share) for result in self._results.values()]
 
     def _call(self, estimator: BaseEstimator, part: Subset) -> Scores:
         try:
-            return self.scorer(estimator, part.X, part.y, **part.params)
+            return self._fold.scorer(estimator, part.X, part.y, **part.params)
         except TypeError as error:
             if "sample_weight" not in part.params or "sample_weight" not in str(error):
                 raise
         warn_user("The scorer takes no sample_weight, so the scores are not weighted.")
-        return self.scorer(estimator, part.X, part.y)
+        return self._fold.scorer(estimator, part.X, part.y)
 
     def _checked(self, scores: Scores) -> Scores:
         """Of several scorers, one that failed gives its traceback."""
         if not isinstance(scores, dict):
             return float(scores)
-        failed = {name: text for name, text in scores.items() if isinstance(text, str)}
-        for text in failed.values():
-            warn_user(f"Scoring failed, so the score is {self.error_score}: {text}")
-        return {n: float(self.error_score if n in failed else value) for n, value in scores.items()}
+        return {n: self._failed(s) if isinstance(s, str) else float(s) for n, s in scores.items()}
+
+    def _failed(self, reason: str) -> float:
+        warn_user(f"Scoring failed, so the score is {self._fold.error_score}: {reason}")
+        return float(self._fold.error_score)
 
 
 def report_failures(results: Sequence[Result], error_score: float | str) -> None:
@@ -107,14 +133,14 @@ def report_failures(results: Sequence[Result], error_score: float | str) -> None
 
 
 def tabulate(
-    candidates: Sequence[Candidate],
+    candidates: Sequence[Params],
     results: Sequence[Result],
     metrics: Sequence[str],
     parts: Sequence[str],
     error_score: float | str,
-) -> dict[str, np.ndarray | list[Candidate]]:
+) -> dict[str, np.ndarray | list[Params]]:
     ordered = sorted(results, key=lambda result: (result.candidate, result.fold))
-    table: dict[str, np.ndarray | list[Candidate]] = {}
+    table: dict[str, np.ndarray | list[Params]] = {}
 
     def add(name: str, values: Sequence[float | str], by_fold: bool) -> np.ndarray:
         grid = np.array(values, dtype=np.float64).reshape(len(candidates), -1)
@@ -140,7 +166,7 @@ def tabulate(
     return table
 
 
-def _values_of(name: str, candidates: Sequence[Candidate]) -> np.ma.MaskedArray:
+def _values_of(name: str, candidates: Sequence[Params]) -> np.ma.MaskedArray:
     values = {at: candidate[name] for at, candidate in enumerate(candidates) if name in candidate}
     is_numeric = all(isinstance(value, Number) for value in values.values())
     dtype = np.array(list(values.values())).dtype if is_numeric else object

@@ -1,23 +1,33 @@
-"""What a network is made of, as plain data, and its forward pass in NumPy. No torch."""
+"""What a network is made of and has learnt, as plain data, and its forward pass in NumPy."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 from scipy import sparse
 
+from skautkc._blocks import row_slices
 from skautkc._columns.scaling import SOFT_CLIP
+from skautkc._optional import require_torch
+from skautkc._validation import is_auto
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
     from skautkc._vision.backbones import Description
+    from skautkc.neural_network._trainer import Net
 
 UsersModule: TypeAlias = "nn.Module | Callable[..., nn.Module]"
+Device: TypeAlias = "str | torch.device"
 # The arguments of a module, a loss, an optimizer or a schedule, which checks them itself.
 Options: TypeAlias = dict[str, Any]
+# What "auto" means for the settings of training, by their names.
+Values: TypeAlias = dict[str, float]
 # Dense, or CSR. SciPy has no types, so a union would be checked as the array alone.
 Matrix: TypeAlias = Any
 Clip: TypeAlias = Literal["soft", "hard", "none"]
@@ -28,6 +38,8 @@ MANY_NUMBERS = 128
 MANY_COLUMNS = 1024
 HARD_CLIP = 8.0
 WAVE_HEIGHT = 0.6
+# A block's widest layer stays in a processor's cache, unless that would leave it very few rows.
+_BLOCK_CELLS, _FEWEST_ROWS = 2**16, 256
 
 _no_columns = partial(np.empty, 0, np.int64)
 _no_values = partial(np.empty, 0, np.float32)
@@ -128,6 +140,17 @@ class Architecture:
         return len(self.dense_columns) + len(self.gap_columns) + 2 * len(self.wave_columns)
 
     @property
+    def n_inputs(self) -> int:
+        """How many columns reach the first layer."""
+        return self.dense_width + len(self.sparse_columns)
+
+    @property
+    def n_weights(self) -> int:
+        """Of our layers."""
+        widths = [self.n_inputs, *(self.hidden_layer_sizes or ()), self.n_classes]
+        return sum(before * after for before, after in pairwise(widths))
+
+    @property
     def layer_names(self) -> list[str]:
         """Of our layers that have weights. They are part of the stored format."""
         return [*(f"hidden{i}" for i in range(len(self.hidden_layer_sizes or ()))), "head"]
@@ -214,9 +237,67 @@ class Architecture:
         """Plain data, but for the user's `module` and its parameters."""
         return {one.name: getattr(self, one.name) for one in fields(self)}
 
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**state)
+    def without_module(self) -> Self:
+        """The user's module may be large, or a function that cannot be stored."""
+        return replace(self, module=None, module_params={})
+
+
+class Network:
+    """Trained weights: plain arrays that predict, and a torch module once one is asked for.
+
+    Training never changes one, but makes the next, so a prediction can hold on to it.
+    """
+
+    def __init__(self, architecture: Architecture, weights: "dict[str, np.ndarray] | nn.Module"):
+        self.architecture, self._weights = architecture, weights
+        self.net: Net | None = None
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """Once there is a module, they are its own, so that the user's changes to it count."""
+        if isinstance(weights := self._weights, dict):
+            return weights
+        from skautkc._tensors import to_arrays, weights_of
+
+        return to_arrays(weights_of(weights))
+
+    def module(self) -> "nn.Module":
+        if isinstance(weights := self._weights, dict):
+            require_torch("A model with a module or a backbone, and any model's module_,")
+            from skautkc.neural_network._modules import trained_module
+
+            self._weights = weights = trained_module(self.architecture, weights)
+        return weights
+
+    def scores(
+        self, X: Features, device: Device, precision: str, batch_size: int, n_jobs: int | None
+    ) -> Iterator[np.ndarray]:
+        """The raw float32 scores of each block of rows. `batch_size` is that of training."""
+        architecture, n_rows = self.architecture, X.shape[0]
+        hidden = architecture.hidden_layer_sizes or ()
+        widest = max(architecture.dense_width, *hidden, architecture.n_classes)
+        if architecture.is_ours and _is_cpu(device):
+            if not isinstance(self._weights, dict) and not next(self._weights.parameters()).is_cpu:
+                self._weights.cpu()
+            weights, step = self.weights, max(_FEWEST_ROWS, _BLOCK_CELLS // widest)
+            blocks = [X] if n_rows <= step else (X[rows] for rows in row_slices(n_rows, 1, step))
+            return (architecture.scores(weights, block) for block in blocks)
+        require_torch("Predicting on a GPU")
+        from skautkc.neural_network._trainer import module_scores
+
+        if architecture.is_ours:  # training has shown that its batches fit, and a few MB more do
+            batch_size = max(batch_size, 2**20 // max(widest, round(architecture.entries_per_row)))
+        return module_scores(self, X, device, precision, batch_size, n_jobs)
+
+
+def _is_cpu(device: Device) -> bool:
+    """Importing torch takes seconds, so "auto" looks for a GPU only where that has been done."""
+    if str(device) == "cpu" or (is_auto(device) and sys.modules.get("torch") is None):
+        return True
+    require_torch(f"device={device!r}")
+    from skautkc._devices import resolve_device
+
+    return resolve_device(device).type == "cpu"
 
 
 # A least-squares fit of atanh(erf(x / sqrt(2))) / x in powers of x squared, the highest first.

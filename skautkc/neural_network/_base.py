@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,15 +17,16 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skautkc._calibration import score_gaps, temperature_of_gaps
-from skautkc._codebook import check_codebook
+from skautkc._calibration import fit_temperature
+from skautkc._codebook import Codebook, check_codebook
 from skautkc._columns import Encoder, RawRows, Table
-from skautkc._held_out import check_groups, find_units, has_seen, hold_out, sketch_rows
+from skautkc._held_out import check_groups, find_units, has_seen, hold_out, sketch_rows, with_groups
 from skautkc._migrations.networks import upgrade_network
 from skautkc._optional import require_torch
 from skautkc._state.archive import pack_records, unpack_records
 from skautkc._validation import (
     as_array,
+    check_count,
     check_flag,
     check_labels,
     check_number,
@@ -34,13 +35,13 @@ from skautkc._validation import (
     encode_known_labels,
     encode_labels,
     find_columns,
+    is_auto,
     partial_fit_classes,
     training_weights,
     with_added_classes,
 )
 from skautkc._warn import warn_user
-from skautkc.neural_network._architecture import Architecture, Features
-from skautkc.neural_network._network import Network
+from skautkc.neural_network._architecture import Architecture, Features, Network, Values
 from skautkc.neural_network._parameters import TrainingParameters
 from skautkc.neural_network._updates import Stream, with_classes
 
@@ -50,21 +51,18 @@ if TYPE_CHECKING:
 
     from skautkc.neural_network._batches import Rows
     from skautkc.neural_network._checkpoints import Checkpoint
-    from skautkc.neural_network._settings import Settings, Values
+    from skautkc.neural_network._settings import Settings
     from skautkc.neural_network._trainer import HistoryRow, RunState
+
+# X in a known container: the user's rows, an ensemble's encoded ones, or images.
+Checked: TypeAlias = RawRows | Table | np.ndarray
 
 # A chunk's size says nothing of the stream's, and must not move the automatic rates.
 _TYPICAL_STREAM_ROWS = 50_000
 _STREAM_WARMUP_CALLS = 10
 _STEADY_BATCH_SIZE = 32
 _FEWEST_TO_CALIBRATE = 50
-_BLANK_EPOCH: "HistoryRow" = {
-    "epoch": 0,
-    "phase": "",
-    "train_loss": 0.0,
-    "lr": 0.0,
-    "valid_autkc": None,
-}
+_BLANK_EPOCH: "HistoryRow" = dict.fromkeys(("epoch", "phase", "train_loss", "lr", "valid_autkc"))
 
 
 class NeuralClassifier(ClassifierMixin, TrainingParameters):
@@ -74,6 +72,9 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     __metadata_request__fit: ClassVar = {"groups": False}
     _size_settings: str
     """The parameters to lower when a GPU runs out of memory."""
+    augment: bool | str | Callable | None = None
+    codebook: Codebook | None = None
+    """Only one of the two classifiers has each of these parameters."""
     classes_: np.ndarray
     history_: "list[HistoryRow]"
     batch_size_: int
@@ -83,9 +84,11 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     _stream: Stream | None = None
     _hold_out_seed: int | None = None
     _seen_rows: np.ndarray | None = None
-    _findings: "Values | None" = None
-    _given_findings: "Values | None" = None
+    _findings: Values | None = None
+    _given_findings: Values | None = None
     """Another network's trial, which stands in for this one's. An ensemble sets it."""
+    _read_before: dict[int, Features | None] | None = None
+    """In a batched search, the test folds by their ids, which one candidate reads for all."""
 
     def fit(
         self,
@@ -131,68 +134,47 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         return self
 
     def _fit(
-        self,
-        rows: "Rows",
-        valid: "Rows | None",
-        seed: int,
-        checkpoint: "Checkpoint | None",
+        self, rows: "Rows", valid: "Rows | None", seed: int, checkpoint: "Checkpoint | None"
     ) -> None:
         """Hold rows out, encode them, settle each "auto", and train."""
-        from skautkc._vision.augmentation import make_augment
-        from skautkc.neural_network._settings import resolve_settings, warn_if_all_warmup
-        from skautkc.neural_network._trial import needs_trial, run_trials, with_findings
+        from skautkc.neural_network._trial import Trial
 
         began, begun = time.monotonic(), checkpoint.choices if checkpoint else None
         self._stream, held_out = None, self._held_out(rows, valid, seed, begun)
         rows = rows.take(np.setdiff1d(rows.positions, held_out))
-        if begun is None:
-            rows = self._encode(rows)
-            architecture = self._choose_architecture(rows, rows.n_distinct, seed)
-            suggested = self._suggest(architecture, len(rows))
-            self._findings = self._given_findings
-            if self._findings is None and needs_trial(self, architecture, rows, seed):
-                run = replace(resolve_settings(self, architecture, suggested, seed), began=began)
-
-                def trial() -> "Values":
-                    return run_trials(self, architecture, rows, [run])[0]
-
-                self._findings = checkpoint.shared_trial(trial) if checkpoint else trial()
-            if (findings := self._findings) is not None:
-                architecture, suggested = with_findings(self, architecture, suggested, findings)
-            settings = resolve_settings(self, architecture, suggested, seed)
+        if checkpoint and begun:
+            architecture, settings = checkpoint.revive()
+            rows = self._encode_as_fitted(rows, architecture)
         else:
-            architecture = begun["architecture"]
-            rows = self._encode_as_begun(rows, begun["encoder"], architecture)
-            settings = resolve_settings(self, architecture, begun["settings"], seed, has_begun=True)
-            if begun["augment"] is not None:
-                settings = replace(settings, augment=make_augment(begun["augment"]))
+            rows = self._encode(rows)
+            trial = Trial(self, self._choose_architecture(rows, rows.n_distinct, seed), rows, seed)
+            self._findings = self._given_findings
+            if self._findings is None and trial.folds:
+                run = trial.settle(self)[1].but(began=began)
+                self._findings = checkpoint.share(trial, run) if checkpoint else trial.run([run])[0]
+            architecture, settings = trial.settle(self, self._findings)
         if len(held_out):
             valid = rows.held_out(held_out)
         elif valid is not None:
             valid = replace(valid, inputs=self._read(valid.inputs, architecture))
         if checkpoint is not None:
-            checkpoint.begin(self._encoder, architecture, settings, held_out)
-        warn_if_all_warmup(settings)
-        self._train(architecture, replace(settings, began=began), rows, valid, checkpoint)
+            checkpoint.begin(architecture, settings, held_out)
+        settings.warn_if_all_warmup()
+        self._train(architecture, settings.but(began=began), rows, valid, checkpoint)
         self._show(settings)
-        self._calibrate(settings, rows, valid)
+        self._calibrate(settings, rows, valid if self.early_stopping else None)
 
-    def _calibrate(self, settings: "Settings", rows: "Rows", valid: "Rows | None") -> None:
+    def _calibrate(self, settings: "Settings", rows: "Rows", valid: "Rows | None" = None) -> None:
         """Without a trial or rows for early stopping, the temperature stays as it was, or is 1."""
         from skautkc.neural_network._trial import add_class_offsets
 
-        if settings.new_class_offset is not None:
-            add_class_offsets(self._network.module(), settings, rows)
-        self.temperature_ = settings.temperature or getattr(self, "temperature_", 1.0)
-        if settings.temperature or not self.early_stopping or valid is None:
-            return
-        positions, n_classes = valid.positions, len(self.classes_)
-        if len(positions) >= _FEWEST_TO_CALIBRATE:
-            gaps, done = [], 0
-            for scores in self._raw_scores(valid.inputs[positions]):
-                gaps.append(score_gaps(scores, valid.y[done : (done := done + len(scores))]))
-            weights = None if valid.weights is None else valid.weights[positions]
-            self.temperature_ = temperature_of_gaps(np.vstack(gaps), n_classes, weights)
+        add_class_offsets(self._network.module(), settings, rows)
+        if "temperature" in settings.extras:
+            self.temperature_ = settings.extras["temperature"]
+        elif valid is not None and len(valid) >= _FEWEST_TO_CALIBRATE:
+            self.temperature_ = fit_temperature(self._raw_scores(valid.X), valid.y, valid.y_weights)
+        else:
+            self.temperature_ = getattr(self, "temperature_", 1.0)
 
     def partial_fit(
         self,
@@ -222,27 +204,23 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         self
         """
         with self._training() as draft:
-            draft._partial_fit(X, y, classes, sample_weight)
+            draft._refuse_whole_set_settings()
+            draft._partial_fit(draft._check(X), y, classes, sample_weight)
         return self
 
     def _partial_fit(
-        self, X: object, y: ArrayLike, classes: ArrayLike | None, sample_weight: ArrayLike | None
+        self, X: Checked, y: ArrayLike, classes: ArrayLike | None, sample_weight: ArrayLike | None
     ) -> None:
         from skautkc._tensors import to_arrays
         from skautkc.neural_network._batches import Rows
         from skautkc.neural_network._optimizers import optimizer_class
-        from skautkc.neural_network._settings import resolve_settings
+        from skautkc.neural_network._settings import Settings
 
-        self._refuse_whole_set_settings()
-        X, is_first = self._check(X), not self.__sklearn_is_fitted__()
-        labels = check_labels(y, len(X), "y")
-        if check_codebook(self.codebook) is not None and (is_first or classes is not None):
-            listed = (
-                labels
-                if classes is None
-                else check_labels(classes, len(as_array(classes)), "classes")
-            )
-            classes = self._classes_of(listed)[0]
+        labels, is_first = check_labels(y, len(X), "y"), not self.__sklearn_is_fitted__()
+        if check_codebook(self.codebook) is not None and classes is not None:
+            classes = self._classes_of(check_labels(classes, len(as_array(classes)), "classes"))[0]
+        elif self.codebook is not None and is_first:
+            classes = self._classes_of(labels)[0]
         self.classes_ = partial_fit_classes(classes, None if is_first else self.classes_)
         codes = encode_known_labels(labels, self.classes_)
         weights = training_weights(codes, self.classes_, sample_weight, self.class_weight)
@@ -261,20 +239,22 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             self._check_first_call(architecture, len(codes))
 
         automatic = self._suggest(architecture, _TYPICAL_STREAM_ROWS) | before.automatic
-        suggested = automatic | {
-            "batch_size": self._suggest(architecture, len(rows))["batch_size"],
-            "cross_entropy_epochs": _STREAM_WARMUP_CALLS,
-        }
-        batch_size = resolve_settings(self, architecture, suggested, seed).batch_size
+        batch_size = self._suggest(architecture, len(rows))["batch_size"]
+        if not is_auto(self.batch_size):
+            batch_size = check_count(self.batch_size, "batch_size")
         # A step of a linear model changes little but the scores of rows like its own.
         steady = 1 if architecture.hidden_layer_sizes == () else _STEADY_BATCH_SIZE
-        suggested["lr"] = before.rate(suggested["lr"], min(batch_size, len(rows)) / steady)
-        settings = resolve_settings(self, architecture, suggested, seed, is_stream=True)
+        suggested = automatic | {
+            "batch_size": batch_size,
+            "lr": before.rate(automatic["lr"], min(batch_size, len(rows)) / steady),
+            "cross_entropy_epochs": _STREAM_WARMUP_CALLS,
+        }
+        settings = Settings(self, architecture, suggested, seed)
         # A call is one epoch, and a warm-up that has ended never starts again.
         has_ended = not is_first and bool(self.history_) and self.history_[-1]["phase"] == "main"
         warms_up = not has_ended and settings.epochs_before < settings.cross_entropy_epochs
-        epoch = replace(settings, max_epochs=1, cross_entropy_epochs=int(warms_up), schedule=None)
-        end = self._train(architecture, epoch, rows, None, None)
+        epoch = settings.but(max_epochs=1, cross_entropy_epochs=int(warms_up), schedule=None)
+        end = self._train(architecture, epoch, rows)
         moments = to_arrays((end.optimizer or {})["state"])
         self._stream = replace(
             self._stream, moments=moments, scaler=end.scaler, automatic=automatic
@@ -303,13 +283,9 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             if draft.codebook is not None:
                 draft.codebook._positions(draft.classes_, "labels")  # refuses one that it lacks
             if len(draft.classes_) > len(old):
-                stream, places = (
-                    draft._stream or Stream.after_fit(),
-                    find_columns(old, draft.classes_),
-                )
-                draft._network, draft._stream = with_classes(
-                    draft._network, stream, len(draft.classes_), places
-                )
+                stream = draft._stream or Stream.after_fit()
+                is_added = find_columns(draft.classes_, old) < 0
+                draft._network, draft._stream = with_classes(draft._network, stream, is_added)
                 draft._revision = secrets.randbits(63)
         return self
 
@@ -362,11 +338,11 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """
         check_is_fitted(self)
         require_torch("net_")
-        from skautkc.neural_network._settings import AUTOMATIC, resolve_settings
+        from skautkc.neural_network._settings import AUTOMATIC, Settings
         from skautkc.neural_network._trainer import net_around
 
         used = {name: getattr(self, f"{name}_") for name in AUTOMATIC if name != "k"}
-        settings = resolve_settings(self, self._network.architecture, used, 0, has_begun=True)
+        settings = Settings(self, self._network.architecture, used, 0, has_begun=True)
         return net_around(self._network, settings, self.history_)
 
     def __dir__(self) -> list[str]:
@@ -399,12 +375,13 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
     def _raw_scores(self, inputs: Features) -> Iterator[np.ndarray]:
         return self._network.scores(
-            inputs,
-            device=self.device,
-            precision=self.precision,
-            batch_size=self.batch_size_,
-            n_jobs=self._n_decoders(),
+            inputs, self.device, self.precision, self.batch_size_, self._n_jobs
         )
+
+    @property
+    def _n_jobs(self) -> int | None:
+        """The threads that decode images."""
+        return getattr(self, "n_jobs", None)
 
     # The steps of a fit. They run on a draft of the estimator, and so may change it.
 
@@ -427,7 +404,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         is_resumable = self.random_state is None and self.checkpoint_dir is not None
         return 0 if is_resumable else draw_seed(self.random_state)
 
-    def _remember(self, X: RawRows | Table | np.ndarray) -> None:
+    def _remember(self, X: Checked) -> None:
         """So that nobody takes these rows for new ones. An ensemble remembers for its member."""
         if not isinstance(X, Table):
             self._seen_rows = sketch_rows(X, self._seen_rows)
@@ -449,9 +426,10 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         positions = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
         groups = check_groups(groups, len(codes))
         own = X.take(slice(n_rows)) if isinstance(X, Table) else X
-        units = find_units(own, codes, groups) if self._minds_copies(X) else None
-        own_weights = check_sample_weight(sample_weight, len(codes))
-        return Rows(X, positions, codes, weights, own_weights, groups, units)
+        minds_copies = groups is not None or self._minds_copies(X)
+        copies = find_units(own, codes) if minds_copies else None
+        given, units = check_sample_weight(sample_weight, len(codes)), with_groups(copies, groups)
+        return Rows(X, positions, codes, weights, given, groups, copies, units)
 
     def _classes_of(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classes of a new model, and each row's position among them."""
@@ -512,8 +490,8 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         architecture: Architecture,
         settings: "Settings",
         rows: "Rows",
-        valid: "Rows | None",
-        checkpoint: "Checkpoint | None",
+        valid: "Rows | None" = None,
+        checkpoint: "Checkpoint | None" = None,
     ) -> "RunState":
         from skautkc._tensors import to_tensors
         from skautkc.neural_network._callbacks import adapt_callbacks
@@ -525,28 +503,32 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
             if stream is not None and stream.moments:
                 moments = {"state": to_tensors(stream.moments)}
                 start = replace(start, optimizer=moments, scaler=stream.scaler)
-        rows, valid = rows.opened(architecture, settings, valid, reused=stream is None)
+        rows = rows.opened(settings.make_source)
+        if valid is not None and valid.inputs is rows.inputs:
+            valid = replace(valid, source=rows.source)
+        elif valid is not None:
+            valid = valid.opened(settings.make_source)
         module = self._starting_module(architecture, settings, rows, is_new=start is None)
-        callbacks = adapt_callbacks(self, settings, module, has_validation=valid is not None)
-        end, net = train(module, architecture, settings, rows, valid, start, callbacks, checkpoint)
-        self._adopt(Network(architecture, net.module_.eval(), net), settings, end)
+        callbacks = adapt_callbacks(self, module, has_validation=valid is not None)
+        end, net = train(module, settings, rows, valid, start, callbacks, checkpoint)
+        self._adopt(Network(architecture, net.module_.eval()), settings, end)
+        self._network.net = net
         return end
 
     def _starting_module(
         self, architecture: Architecture, settings: "Settings", rows: "Rows", *, is_new: bool = True
     ) -> "nn.Module":
         """Always a new module, so that a failed fit leaves the old one untouched."""
-        from skautkc._devices import seeded_global_generator
         from skautkc.neural_network._modules import build_module, check_module
 
-        def make() -> "nn.Module":
-            # Otherwise the run loads its weights.
-            return self._first_module(architecture, rows) if is_new else build_module(architecture)
-
-        if not settings.uses_global_generator:
-            return make()
-        with seeded_global_generator(settings.seed, settings.device):
-            return check_module(make(), rows, architecture.n_classes, settings.device, is_new)
+        # Unless it is new, the run loads its weights.
+        with settings.global_generator():
+            module = (
+                self._first_module(architecture, rows) if is_new else build_module(architecture)
+            )
+            if settings.uses_global_generator:
+                check_module(module, rows, architecture.n_classes, settings.device, is_new)
+        return module
 
     def _adopt(self, network: Network, settings: "Settings", end: "RunState") -> None:
         from skautkc.neural_network._trainer import best_epoch
@@ -579,6 +561,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         return upgrade_network(state)
 
     def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        attributes.pop("_read_before", None)
         if (network := attributes.pop("_network", None)) is not None:
             attributes["_architecture"] = network.architecture.to_state()
             attributes["_weights"] = network.weights
@@ -589,7 +572,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
     def _import_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if "_weights" in attributes:
-            architecture = Architecture.from_state(attributes.pop("_architecture"))
+            architecture = Architecture(**attributes.pop("_architecture"))
             attributes["_network"] = network = Network(architecture, attributes.pop("_weights"))
             if not architecture.is_ours:
                 network.module()  # so that another module than the trained one is refused now
@@ -601,11 +584,11 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
     # What a subclass provides.
 
-    def _check(self, X: object) -> RawRows | Table | np.ndarray:
+    def _check(self, X: object) -> Checked:
         """X in a known container. Nothing is learnt from it yet."""
         raise NotImplementedError
 
-    def _minds_copies(self, X: RawRows | Table | np.ndarray) -> bool:
+    def _minds_copies(self, X: Checked) -> bool:
         """Whether the fit learns anything that copies of a row would mislead."""
         return bool(self.early_stopping)
 
@@ -613,10 +596,8 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """Learn how to read the input from these rows, and read all of it."""
         return rows
 
-    def _encode_as_begun(
-        self, rows: "Rows", encoder: Encoder | None, architecture: Architecture
-    ) -> "Rows":
-        """Read all of the input as a checkpoint has learnt to."""
+    def _encode_as_fitted(self, rows: "Rows", architecture: Architecture) -> "Rows":
+        """Read all of the input as the encoder has learnt to."""
         return rows
 
     def _read(self, X: object, architecture: Architecture) -> Features:
@@ -627,7 +608,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """`n_planned`: how many rows to plan for. A fitted model keeps what it must."""
         raise NotImplementedError
 
-    def _suggest(self, architecture: Architecture, n_rows: int) -> "Values":
+    def _suggest(self, architecture: Architecture, n_rows: int) -> Values:
         """What "auto" means for the settings of training."""
         raise NotImplementedError
 
@@ -640,6 +621,3 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
     def _check_first_call(self, architecture: Architecture, n_rows: int) -> None:
         """Object to a first call of `partial_fit` that would spoil the whole stream."""
-
-    def _n_decoders(self) -> int | None:
-        return getattr(self, "n_jobs", None)

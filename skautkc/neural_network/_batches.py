@@ -5,20 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, repeat
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import torch
 from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
+from torch.nn import functional as F
 
+from skautkc._blocks import row_slices
 from skautkc._devices import free_gpu_bytes, has_float64, send
 from skautkc._vision.images import ImageSource
 from skautkc.neural_network._architecture import Architecture, Features, Matrix, MixedMatrix
-
-if TYPE_CHECKING:
-    from skautkc.neural_network._settings import Settings
 
 # The rest of a GPU's free memory is for the model, its optimizer and its activations.
 _RESIDENT_SHARE = 0.5
@@ -33,6 +32,11 @@ class SparseRows(NamedTuple):
     columns: Tensor
     offsets: Tensor
     values: Tensor
+
+    def times(self, weight: Tensor) -> Tensor:
+        """The matrix product."""
+        columns, offsets, values = self
+        return F.embedding_bag(columns, weight, offsets, mode="sum", per_sample_weights=values)
 
 
 class MixedRows(NamedTuple):
@@ -67,6 +71,8 @@ class Rows(Dataset):
     """The user's, without the classes' weights."""
     groups: np.ndarray | None = None
     """The user's, as numbers."""
+    copies: np.ndarray | None = None
+    """Equal for the user's rows that are copies of each other."""
     units: np.ndarray | None = None
     """Equal for rows that are held out together: copies, and the members of a group."""
     n_descriptions: int = 0
@@ -85,43 +91,44 @@ class Rows(Dataset):
     @property
     def n_distinct(self) -> int:
         """How many rows X has, if each of its copies counts once."""
-        has_copies = self.units is not None and self.groups is None
-        n_rows = len(np.unique(self.units)) if has_copies else len(self.codes)  # type: ignore[arg-type]
-        return n_rows - self.n_descriptions
+        if self.copies is None or self.groups is not None:
+            return len(self.codes) - self.n_descriptions
+        return len(np.unique(self.copies))
 
     @property
     def real_positions(self) -> np.ndarray:
         """Without the descriptions."""
         return self.positions[self.positions < len(self.codes) - self.n_descriptions]
 
-    def with_descriptions(self, inputs: Features, codes: np.ndarray) -> Self:
-        """`inputs` ends in rows of these classes. One whose class is -1 is left out."""
-        n_rows, ones = len(self.codes), np.ones(len(codes))
+    @property
+    def distinct_positions(self) -> np.ndarray:
+        """Without the later copies of a row."""
+        if self.copies is None:
+            return self.positions
+        return np.sort(self.positions[np.unique(self.copies[self.positions], return_index=True)[1]])
+
+    def encoded(self, inputs: Features, codes: np.ndarray) -> Self:
+        """`inputs` may end in descriptions of these classes. One whose class is -1 is left out."""
+        if inputs.shape[0] == len(self.codes):
+            return replace(self, inputs=inputs)
+        added, ones = len(self.codes) + np.arange(len(codes)), np.ones(len(codes))
+
+        def extended(values: np.ndarray | None, more: np.ndarray) -> np.ndarray | None:
+            return None if values is None else np.append(values, more)
+
         return replace(
             self,
             inputs=inputs,
-            positions=np.append(self.positions, n_rows + np.flatnonzero(codes >= 0)),
+            positions=np.append(self.positions, added[codes >= 0]),
             codes=np.append(self.codes, codes),
-            weights=None if self.weights is None else np.append(self.weights, ones),
-            sample_weight=None
-            if self.sample_weight is None
-            else np.append(self.sample_weight, ones),
-            units=None
-            if self.units is None
-            else np.append(self.units, n_rows + np.arange(len(codes))),
+            weights=extended(self.weights, ones),
+            sample_weight=extended(self.sample_weight, ones),
+            units=extended(self.units, added),
             n_descriptions=len(codes),
         )
 
-    def opened(
-        self, architecture: Architecture, settings: "Settings", valid: Self | None, *, reused: bool
-    ) -> tuple[Self, Self | None]:
-        """These rows and the validation rows, with a source. `reused`: they are read many times."""
-        open_source = source_opener(architecture, settings.device, settings.n_decoders, reused)
-        rows = replace(self, source=open_source(self.inputs))
-        if valid is not None:
-            is_same = valid.inputs is self.inputs
-            valid = replace(valid, source=rows.source if is_same else open_source(valid.inputs))
-        return rows, valid
+    def opened(self, make_source: Callable[[Features], Source]) -> Self:
+        return replace(self, source=make_source(self.inputs))
 
     def read(self, positions: np.ndarray, sizes: Sequence[int]) -> Iterator[Batch]:
         assert self.source is not None
@@ -156,6 +163,10 @@ class Rows(Dataset):
     def y(self) -> np.ndarray:
         return self.codes[self.positions]
 
+    @property
+    def y_weights(self) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[self.positions]
+
 
 def batch_sizes(n_rows: int, batch_size: int) -> list[int]:
     n_full, rest = divmod(n_rows, batch_size)
@@ -164,16 +175,15 @@ def batch_sizes(n_rows: int, batch_size: int) -> list[int]:
     return [batch_size] * n_full + [rest] * (rest > 0)
 
 
-def source_opener(
-    architecture: Architecture, device: torch.device, n_decoders: int | None, reused: bool = False
+def source_maker(
+    architecture: Architecture, device: torch.device, n_jobs: int | None, reused: bool = False
 ) -> Callable[[Features], Source]:
-    """What makes the fastest source for this network's input. It pickles, with `net_`."""
+    """What makes the fastest source, and pickles with `net_`. `reused`: X is read many times."""
     if architecture.backbone is not None:
         framing = architecture.backbone["framing"]
-        return partial(ImageSource, framing=framing, device=device, n_jobs=n_decoders)
+        return partial(ImageSource, framing=framing, device=device, n_jobs=n_jobs)
     if architecture.has_sparse_part:
-        columns = replace(architecture, module=None, module_params={})
-        return partial(MixedSource, architecture=columns, device=device)
+        return partial(MixedSource, architecture=architecture.without_module(), device=device)
     keep_float64 = architecture.standardize in (True, "robust")
     return partial(dense_source, device=device, keep_float64=keep_float64, reused=reused)
 
@@ -212,10 +222,8 @@ class ResidentSource(DenseSource):
     def __init__(self, X: np.ndarray, device: torch.device, dtype: np.dtype) -> None:
         super().__init__(X, device, dtype)
         self.resident = torch.empty(X.shape, dtype=getattr(torch, dtype.name), device=device)
-        step = max(1, _UPLOAD_CELLS // X.shape[1])
-        for start in range(0, len(X), step):
-            block = np.require(X[start : start + step], dtype, ["C", "W"])
-            self.resident[start : start + step].copy_(torch.from_numpy(block))
+        for rows in row_slices(*X.shape, _UPLOAD_CELLS):
+            self.resident[rows].copy_(torch.from_numpy(np.require(X[rows], dtype, ["C", "W"])))
 
     @staticmethod
     def fits(X: np.ndarray, device: torch.device, dtype: np.dtype) -> bool:
@@ -236,13 +244,11 @@ class MixedSource:
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[MixedRows]:
         X = self.X.sparse if isinstance(self.X, MixedMatrix) else self.X
         cells = X.nnz // X.shape[0] if sparse.issparse(X) else X.shape[1]
-        step = max(
-            1, _BLOCK_CELLS // (sizes[0] * (cells + len(self.architecture.dense_columns) + 1))
-        )
+        batch_cells = sizes[0] * (cells + len(self.architecture.dense_columns) + 1)
         starts = [0, *accumulate(sizes)]
-        for first in range(0, len(sizes), step):
-            edges = np.array(starts[first : first + step + 1])
-            yield from self._batches(rows[edges[0] : edges[-1]], np.diff(edges))
+        for block in row_slices(len(sizes), batch_cells, _BLOCK_CELLS):
+            block_rows = rows[starts[block.start] : starts[block.stop]]
+            yield from self._batches(block_rows, np.array(sizes[block]))
 
     def _batches(self, rows: np.ndarray, sizes: np.ndarray) -> Iterator[MixedRows]:
         block: Matrix = self.X[rows]

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from skautkc._warn import warn_user
-from skautkc.neural_network._settings import Settings
 
 if TYPE_CHECKING:
     from skautkc.neural_network._base import NeuralClassifier
@@ -70,7 +70,7 @@ class AfterWarmup(stock.Callback):
 
 
 def adapt_callbacks(
-    model: "NeuralClassifier", settings: Settings, module: nn.Module, *, has_validation: bool
+    model: "NeuralClassifier", module: nn.Module, *, has_validation: bool
 ) -> list[NamedCallback]:
     """Copies of the callbacks, so that a fit leaves no tensor in the estimator's parameters."""
     callbacks = [] if model.callbacks is None else model.callbacks
@@ -80,8 +80,7 @@ def adapt_callbacks(
     for entry in callbacks:
         name, given = entry if isinstance(entry, tuple | list) else (None, entry)
         callback = given() if isinstance(given, type) else copy.copy(given)
-        remedy = _conflict(callback, model, settings, module, has_validation)
-        if remedy:
+        if remedy := _conflict(callback, model, module, has_validation):
             raise ValueError(f"The callback {type(callback).__name__} cannot be used: {remedy}.")
         if _compares_epochs(callback):
             callback = AfterWarmup(callback)
@@ -96,11 +95,7 @@ def _compares_epochs(callback: stock.Callback) -> bool:
 
 
 def _conflict(
-    callback: object,
-    model: "NeuralClassifier",
-    settings: Settings,
-    module: nn.Module,
-    has_validation: bool,
+    callback: object, model: "NeuralClassifier", module: nn.Module, has_validation: bool
 ) -> str | None:
     if not isinstance(callback, stock.Callback):
         return "it is not a skorch.callbacks.Callback"
@@ -114,7 +109,7 @@ def _conflict(
             return "it would restart in each partial_fit. Call set_params(lr=...) between them"
         if model.checkpoint_dir is not None:
             return "a checkpoint cannot hold its state. Use lr_schedule and early_stopping instead"
-    if isinstance(callback, stock.LRScheduler) and settings.schedule is not None:
+    if isinstance(callback, stock.LRScheduler) and model.lr_schedule != "constant":
         return "it would fight the built-in schedule. Set lr_schedule='constant'"
     if isinstance(callback, stock.Checkpoint) and callback.monitor is not None:
         return (
@@ -155,27 +150,26 @@ def _divergence_error(epoch: int, symptom: str, lr: float) -> ValueError:
     )
 
 
-def true_ranks(scores: Tensor, true: Tensor) -> Tensor:
-    """From 1. A tie counts against the true class."""
-    return scores.shape[-1] - (scores < scores.gather(-1, true[..., None])).sum(-1)
+def count_hits(scores: Tensor, true: Tensor, k: int) -> Tensor:
+    """For each row, how many of the top-1 to top-k lists hold its class. A tie is a miss."""
+    ranks = scores.shape[1] - (scores < scores.gather(1, true[:, None])).sum(1)
+    return (k + 1 - ranks).clamp(min=0)
 
 
 class CollapseWatch:
     """It keeps its numbers on the device until the end, so it adds no wait to an epoch."""
 
-    def __init__(self) -> None:
+    def __init__(self, batch_size: int) -> None:
         self._credits: list[Tensor] = []
+        # The scores and the classes of the epoch's last steps, of which the last may be short.
+        self.steps: deque[tuple[Tensor, Tensor]] = deque(maxlen=math.ceil(_ROWS / batch_size) + 1)
 
-    @staticmethod
-    def n_watched_batches(batch_size: int) -> int:
-        return -(-_ROWS // batch_size) + 1  # the last one may be short
-
-    def note_epoch(self, batches: Sequence[tuple[Tensor, Tensor]]) -> None:
-        """`batches` has the scores and the classes of the epoch's last steps."""
-        scores, codes = (torch.cat(parts) for parts in zip(*batches, strict=True))
+    def end_epoch(self) -> None:
+        scores, codes = (torch.cat(parts) for parts in zip(*self.steps, strict=True))
+        self.steps.clear()
         if len(codes) >= _ROWS:
             k = min(_K, scores.shape[1] - 1)
-            self._credits.append(((k + 1 - true_ranks(scores, codes)).clamp(min=0) / k).mean())
+            self._credits.append((count_hits(scores, codes, k) / k).mean())
 
     def warn(self, lr: float) -> None:
         credits = torch.stack(self._credits).tolist() if len(self._credits) > 1 else [0.0]

@@ -2,6 +2,7 @@
 
 A file's name covers what the user gave: the parameters, the seed and the raw rows. Whatever we made
 of those is inside the file, the encoder too, so a later release finishes the fit as it began.
+Nothing here may change a name, and the names of older formats depend on some of it too.
 """
 
 import hashlib
@@ -22,22 +23,22 @@ from filelock import FileLock
 from skautkc._columns import Encoder, RawRows
 from skautkc._columns.sentences import SentenceModel
 from skautkc._devices import cpu_copy
-from skautkc._migrations.checkpoints import find_old_checkpoint
 from skautkc._state.archive import read_archive, write_archive
 from skautkc._state.fingerprint import fingerprint
-from skautkc._validation import is_auto
-from skautkc.neural_network._architecture import Architecture
+from skautkc._vision.augmentation import make_augment
+from skautkc.neural_network._architecture import Architecture, Values
 from skautkc.neural_network._batches import Rows
-from skautkc.neural_network._settings import Settings, Values, users_code
+from skautkc.neural_network._settings import Settings, users_code
 from skautkc.neural_network._trainer import RunState
 
 if TYPE_CHECKING:
     from skautkc.neural_network._base import NeuralClassifier
+    from skautkc.neural_network._trial import Trial
 
 # A fit may move to another machine or folder. The seed and the weights stand for the last three.
 _IGNORED = {"checkpoint_dir", "compile", "device", "n_jobs", "verbose"}
 _IGNORED |= {"random_state", "pretrained", "warm_start"}
-_AFTER_WARMUP = {"loss", "k", "loss_params", "cross_entropy_weight"}
+AFTER_WARMUP = {"loss", "k", "loss_params", "cross_entropy_weight"}
 
 
 @contextmanager
@@ -55,72 +56,83 @@ def open_checkpoint(
 class Checkpoint:
     """The files of one fit. Its warm-up and its trial go to files that other fits share."""
 
-    _findings: Values | None = None
     state: RunState | None = None
     choices: dict[str, Any] | None = None
-    """If the fit has begun: its "encoder", "architecture", "settings", "augment" and "held_out"."""
+    """What `begin` has noted, if the fit has begun before."""
 
     def __init__(
-        self,
-        model: "NeuralClassifier",
-        rows: Rows,
-        valid: Rows | None,
-        seed: int,
-        warmup_lock: ExitStack,
+        self, model: "NeuralClassifier", rows: Rows, valid: Rows | None, seed: int, lock: ExitStack
     ) -> None:
-        folder, start = _folder(model), _fingerprint_of_start(model, rows, valid, seed)
+        """`lock` is for the warm-up, which is this fit's to write until it is closed."""
+        from skautkc._migrations.checkpoints import find_old_checkpoint  # it imports this module
 
-        def name(without: Collection[str] = ()) -> str:
-            return (
-                f"{fingerprint([type(model), _changed_params(model, without), start])}.checkpoint"
-            )
-
-        self._path, self._warmup_lock = folder / f"run-{name()}", warmup_lock
-        self._trial_path = (
-            folder / "shared" / f"trial-{name({*_AFTER_WARMUP, 'cross_entropy_epochs'})}"
-        )
-        self._warmup_path, self._augment = None, None if callable(model.augment) else model.augment
-        stored = _read(self._path)
+        self.model, self.rows, self.valid, self.seed = model, rows, valid, seed
+        self.folder, self._lock, self._start = _folder(model), lock, self._fingerprint_of_start()
+        self._path, self._warmup_path = self._named("run"), None
+        self._trial_path = self._named("shared/trial", {*AFTER_WARMUP, "cross_entropy_epochs"})
+        stored = read_checkpoint(self._path)
         if stored is None and rows.groups is None:
-            stored = find_old_checkpoint(model, rows, valid, seed, folder, _read)
-        if stored is not None and "findings" in stored:
-            self._findings, stored = stored["findings"], None
-        if stored is None or not stored["finished"]:
-            _prepare_folder(folder)
-        if _shares_warmup(model) and (stored is None or stored.get("is_shared")):
-            self._warmup_path = folder / "shared" / f"warm-up-{name(_AFTER_WARMUP)}"
+            stored = find_old_checkpoint(self)
+        self._old_findings = stored.pop("findings", None) if stored else None
+        if not (stored and stored["finished"]):
+            _prepare_folder(self.folder)
+        if self.shares_warmup and (not stored or stored["is_shared"]):
+            self._warmup_path = self._named("shared/warm-up", AFTER_WARMUP)
             # Read under the lock too, because Windows cannot replace a file that is open.
-            warmup_lock.enter_context(_sole_user(self._warmup_path))
-            stored = _read(self._warmup_path) or stored
-        if stored is not None:
-            self.state, self.choices = RunState.from_state(stored), _revived(stored, model)
+            lock.enter_context(_sole_user(self._warmup_path))
+            stored = read_checkpoint(self._warmup_path) or stored
+        if stored:
+            self.state, self.choices = RunState.from_state(stored), stored["choices"]
+            self._others = AFTER_WARMUP if stored["is_shared"] else ()
             if len(self.state.history) >= self.choices["settings"]["cross_entropy_epochs"]:
-                warmup_lock.close()
+                lock.close()
 
-    def shared_trial(self, run: Callable[[], Values]) -> Values:
+    @property
+    def shares_warmup(self) -> bool:
+        model = self.model
+        has_none = model.__sklearn_is_fitted__() or model.loss == "cross_entropy"
+        # A callback may keep state, or look at the loss, so a fit with one shares nothing.
+        return bool(model.cross_entropy_epochs) and not (has_none or model.callbacks)
+
+    def share(self, trial: "Trial", run: Settings) -> Values:
+        """The trial's findings. It runs only if no other fit has run it."""
         with _sole_user(self._trial_path):
-            if (stored := _read(self._trial_path)) is None:
-                stored = {"findings": self._findings or run()}
+            if (stored := read_checkpoint(self._trial_path)) is None:
+                stored = {"findings": self._old_findings or trial.run([run])[0]}
                 write_archive(self._trial_path, "checkpoint", stored)
         return stored["findings"]
 
-    def begin(
-        self,
-        encoder: Encoder | None,
-        architecture: Architecture,
-        settings: Settings,
-        held_out: np.ndarray,
-    ) -> None:
+    def revive(self) -> tuple[Architecture, Settings]:
+        """Give the model the encoder that the fit began with, and return its other choices."""
+        assert self.choices is not None
+        model, choices, params = self.model, self.choices, self.model.get_params(deep=False)
+        encoder = choices["encoder"] and Encoder.from_state(choices["encoder"])
+        if choices["embeds"]:
+            sentence_model = SentenceModel.named(os.fspath(params["text_encoder"]))
+            encoder = replace(encoder, sentence_model=sentence_model)
+        model._use_encoder(encoder)
+        module = params.get("module", params.get("backbone"))
+        architecture = replace(
+            Architecture(**choices["architecture"]),
+            module=None if isinstance(module, str) else cpu_copy(module),
+            module_params=dict(params.get("module_params") or {}),
+        )
+        values = {n: value for n, value in choices["settings"].items() if n not in self._others}
+        settings = Settings(model, architecture, values, self.seed, has_begun=True)
+        if choices["augment"] is not None:
+            settings.augment = make_augment(choices["augment"])
+        return architecture, settings
+
+    def begin(self, architecture: Architecture, settings: Settings, held_out: np.ndarray) -> None:
         """Note what every file of this fit is to hold, but for what the parameters give again."""
         self._n_shared_epochs = settings.cross_entropy_epochs if self._warmup_path else 0
         if not self._n_shared_epochs:
-            self._warmup_lock.close()
-        self._choices = {
-            "encoder": encoder and replace(encoder, sentence_model=None).to_state(),
-            "embeds": encoder is not None and encoder.sentence_model is not None,
-            "architecture": replace(architecture, module=None, module_params={}).to_state(),
+            self._lock.close()
+        augment = self.choices["augment"] if self.choices else self.model.augment
+        self.choices = encoder_choices(self.model._encoder) | {
+            "architecture": architecture.without_module().to_state(),
             "settings": settings.values(),
-            "augment": self._augment if self.choices is None else self.choices["augment"],
+            "augment": None if callable(augment) else augment,
             "held_out": held_out,
         }
 
@@ -128,40 +140,46 @@ class Checkpoint:
         n_left = self._n_shared_epochs - len(state.history)
         is_shared = n_left >= 0 and not state.finished
         path = self._warmup_path if is_shared and self._warmup_path else self._path
-        extras = {"choices": self._choices, "is_shared": is_shared}
+        extras = {"choices": self.choices, "is_shared": is_shared}
         write_archive(path, "checkpoint", state.to_state() | extras)
         if n_left <= 0:
-            self._warmup_lock.close()
+            self._lock.close()
+
+    def changed_params(self, without: Collection[str] = ()) -> dict[str, object]:
+        """Leaving out defaults keeps a name the same when a later release adds a parameter."""
+        signature = inspect.signature(type(self.model)).parameters
+        return {
+            name: value
+            for name, value in self.model.get_params(deep=False).items()
+            if name not in {*_IGNORED, *without}
+            and fingerprint(value) != fingerprint(signature[name].default)
+        }
+
+    def _named(self, kind: str, without: Collection[str] = ()) -> Path:
+        name = fingerprint([type(self.model), self.changed_params(without), self._start])
+        return self.folder / f"{kind}-{name}.checkpoint"
+
+    def _fingerprint_of_start(self) -> str:
+        """Of the data, the seed, and any weights that the seed does not decide."""
+        model, pretrained = self.model, pretrained_of(self.model, _digest_of_file)
+        is_warm = model.__sklearn_is_fitted__()
+        earlier = [len(model.history_), model._network.weights] if is_warm else []
+        parts = [part for part in (self.rows, self.valid) if part is not None]
+        data = [(cells_of(part.inputs), part.codes, part.weights, part.groups) for part in parts]
+        return fingerprint([self.seed, earlier, pretrained, model.classes_, data])
 
 
-def _revived(stored: dict[str, Any], model: "NeuralClassifier") -> dict[str, Any]:
-    choices, params = stored["choices"], model.get_params(deep=False)
-    encoder = choices["encoder"] and Encoder.from_state(choices["encoder"])
-    if choices["embeds"]:
-        encoder = replace(
-            encoder, sentence_model=SentenceModel.named(os.fspath(params["text_encoder"]))
-        )
-    module = params.get("module", params.get("backbone"))
-    users = {
-        "module": None if isinstance(module, str) else cpu_copy(module),
-        "module_params": dict(params.get("module_params") or {}),
-    }
-    others = _AFTER_WARMUP if stored["is_shared"] else ()
-    return choices | {
-        "encoder": encoder,
-        "architecture": Architecture.from_state(choices["architecture"] | users),
-        "settings": {n: value for n, value in choices["settings"].items() if n not in others},
-    }
+def encoder_choices(encoder: Encoder | None) -> dict[str, Any]:
+    """A text encoder is large, and is found again by its name."""
+    state = encoder and replace(encoder, sentence_model=None).to_state()
+    return {"encoder": state, "embeds": encoder is not None and encoder.sentence_model is not None}
 
 
-def _shares_warmup(model: "NeuralClassifier") -> bool:
-    has_none = model.__sklearn_is_fitted__() or (
-        isinstance(model.loss, str) and model.loss == "cross_entropy"
-    )
-    # A callback may keep state, or look at the loss, so a fit with one shares nothing.
-    return not (has_none or model.callbacks) and (
-        is_auto(model.cross_entropy_epochs) or bool(model.cross_entropy_epochs)
-    )
+def read_checkpoint(path: Path) -> dict[str, Any] | None:
+    try:
+        return read_archive(path, "checkpoint") if path.exists() else None
+    except ValueError as error:
+        raise ValueError(f"{error} To train this fit anew, delete that file.") from error
 
 
 def _folder(model: "NeuralClassifier") -> Path:
@@ -175,35 +193,15 @@ def _folder(model: "NeuralClassifier") -> Path:
     return Path(model.checkpoint_dir).expanduser()
 
 
-def _changed_params(model: "NeuralClassifier", without: Collection[str]) -> dict[str, object]:
-    """Leaving out defaults keeps a name the same when a later release adds a parameter."""
-    signature = inspect.signature(type(model)).parameters
-    return {
-        name: value
-        for name, value in model.get_params(deep=False).items()
-        if name not in _IGNORED
-        and name not in without
-        and fingerprint(value) != fingerprint(signature[name].default)
-    }
-
-
-def _fingerprint_of_start(
-    model: "NeuralClassifier", rows: Rows, valid: Rows | None, seed: int
-) -> str:
-    """Of the data, the seed, and any weights that the seed does not decide."""
+def pretrained_of(model: "NeuralClassifier", digest: Callable[[Path], str]) -> object:
+    """That parameter, or the digest of the file that it names."""
     pretrained = getattr(model, "pretrained", None)
     if isinstance(pretrained, str | os.PathLike) and Path(pretrained).expanduser().is_file():
-        pretrained = _digest_of_file(Path(pretrained).expanduser())
-    earlier = [len(model.history_), model._network.weights] if model.__sklearn_is_fitted__() else []
-    data = [
-        (_cells(part.inputs), part.codes, part.weights, part.groups)
-        for part in (rows, valid)
-        if part is not None
-    ]
-    return fingerprint([seed, earlier, pretrained, model.classes_, data])
+        return digest(Path(pretrained).expanduser())
+    return pretrained
 
 
-def _cells(X: RawRows | np.ndarray) -> object:
+def cells_of(X: RawRows | np.ndarray) -> object:
     """The user's input, through none of our rules for reading it."""
     if not isinstance(X, RawRows):
         return X if X.ndim == 4 else [_digest_of_file(Path(path)) for path in X]
@@ -222,15 +220,6 @@ def _spelt(values: list[object]) -> str:
 def _digest_of_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _read(path: Path) -> dict[str, Any] | None:
-    if not path.exists():
-        return None
-    try:
-        return read_archive(path, "checkpoint")
-    except ValueError as error:
-        raise ValueError(f"{error} To train this fit anew, delete that file.") from error
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """The neural classifier for images, and what "auto" means for them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import KW_ONLY
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.utils import Tags
 from torch import nn
 
@@ -13,19 +13,17 @@ from skautkc._validation import check_count, check_flag, check_number, is_auto
 from skautkc._vision import backbones
 from skautkc._vision.backbones import Description, is_transformer, look_up
 from skautkc._vision.images import check_images, typical_side
-from skautkc.neural_network._architecture import Architecture, Options
+from skautkc.neural_network._architecture import Architecture, Values
 from skautkc.neural_network._base import NeuralClassifier
 from skautkc.neural_network._batches import Rows
-from skautkc.neural_network._callbacks import NamedCallback
 from skautkc.neural_network._modules import image_module
 from skautkc.neural_network._optimizers import optimizer_name
-from skautkc.neural_network._parameters import ClassWeight, RandomState, with_shared_docs
-from skautkc.neural_network._settings import Values
+from skautkc.neural_network._parameters import with_parameters
 
 _GENTLE_ADAMW_LR, _GENTLE_SGD_LR, _HEAD_LR = 1e-5, 1e-6, 1e-3
 
 
-@with_shared_docs
+@with_parameters
 class AUTKCImageClassifier(NeuralClassifier):
     """Fine-tunes an image backbone to rank the true label high.
 
@@ -81,80 +79,15 @@ class AUTKCImageClassifier(NeuralClassifier):
     _predicts_best_score = True
     _size_settings = "batch_size or image_size"
 
-    def __init__(
-        self,
-        backbone: str | nn.Module = "resnet18.a1_in1k",
-        *,
-        pretrained: bool | str | Path = True,
-        image_size: int | str = "auto",
-        augment: bool | str | Callable | None = "shift",
-        freeze_backbone: bool = False,
-        head_scale: float | str = "auto",
-        n_jobs: int | None = None,
-        loss: str | nn.Module = "autkc_square",
-        k: int | str = "auto",
-        loss_params: Options | None = None,
-        cross_entropy_epochs: float | str = "auto",
-        cross_entropy_weight: float | str = "auto",
-        label_smoothing: float | str = "auto",
-        max_epochs: int | str = "auto",
-        batch_size: int | str = "auto",
-        optimizer: str | type[torch.optim.Optimizer] = "adamw",
-        lr: float | str = "auto",
-        weight_decay: float | str = "auto",
-        optimizer_params: Options | None = None,
-        lr_schedule: str = "cosine",
-        lr_schedule_params: Options | None = None,
-        class_weight: ClassWeight = None,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
-        validation_k: int | None = 5,
-        warm_start: bool = False,
-        callbacks: Sequence[NamedCallback] | None = None,
-        device: str | torch.device = "auto",
-        precision: str = "auto",
-        compile: bool = False,
-        checkpoint_dir: str | Path | None = None,
-        checkpoint_tag: str | None = None,
-        random_state: RandomState = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.backbone = backbone
-        self.pretrained = pretrained
-        self.image_size = image_size
-        self.augment = augment
-        self.freeze_backbone = freeze_backbone
-        self.head_scale = head_scale
-        self.n_jobs = n_jobs
-        self.loss = loss
-        self.k = k
-        self.loss_params = loss_params
-        self.cross_entropy_epochs = cross_entropy_epochs
-        self.cross_entropy_weight = cross_entropy_weight
-        self.label_smoothing = label_smoothing
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.lr = lr
-        self.weight_decay = weight_decay
-        self.optimizer_params = optimizer_params
-        self.lr_schedule = lr_schedule
-        self.lr_schedule_params = lr_schedule_params
-        self.class_weight = class_weight
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.validation_k = validation_k
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.device = device
-        self.precision = precision
-        self.compile = compile
-        self.checkpoint_dir = checkpoint_dir
-        self.checkpoint_tag = checkpoint_tag
-        self.random_state = random_state
-        self.verbose = verbose
+    backbone: str | nn.Module = "resnet18.a1_in1k"
+    _: KW_ONLY
+    pretrained: bool | str | Path = True
+    image_size: int | str = "auto"
+    augment: bool | str | Callable | None = "shift"
+    freeze_backbone: bool = False
+    head_scale: float | str = "auto"
+    n_jobs: int | None = None
+    precision: str = "auto"
 
     def _check(self, X: object) -> np.ndarray:
         return check_images(X)

@@ -14,7 +14,6 @@ from contextvars import ContextVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from skautkc._columns.scaling import SOFT_CLIP
 from skautkc._devices import fit_to_device, plain_torch_modes, seeded_global_generator
@@ -26,6 +25,7 @@ from skautkc.neural_network._architecture import (
     WAVE_HEIGHT,
     Architecture,
     Clip,
+    Network,
 )
 from skautkc.neural_network._batches import Batch, MixedRows, Rows, SparseRows
 
@@ -75,7 +75,7 @@ def row_module(architecture: Architecture) -> nn.Module:
         return nn.Sequential(layers | _perceptron(a))
     if a.has_sparse_part:
         layers["densify"] = Densify(len(a.sparse_columns))
-    layers["module"] = _users_module(a, a.dense_width + len(a.sparse_columns))
+    layers["module"] = _users_module(a, a.n_inputs)
     return nn.Sequential(layers)
 
 
@@ -108,21 +108,20 @@ def _perceptron(architecture: Architecture) -> dict[str, nn.Module]:
 
 @torch.no_grad()
 def set_first_weights(
-    module: nn.Module, architecture: Architecture, log_counts: np.ndarray | None
+    module: nn.Module, architecture: Architecture, class_counts: np.ndarray | None
 ) -> nn.Module:
     """A column that training seldom or never sees must not keep random weights."""
     if architecture.hidden_layer_sizes:
-        first, constant = (
-            module.get_submodule("hidden0"),
-            np.flatnonzero(np.isinf(architecture.scale)),
-        )
+        first = module.get_submodule("hidden0")
+        constant = np.flatnonzero(np.isinf(architecture.scale))
         if isinstance(first, SparseInputLinear):
             first.weight.zero_()
             if len(constant):
                 first.dense_weight[constant] = 0
         else:
             first.get_parameter("weight")[:, constant] = 0
-    if log_counts is not None:
+    if class_counts is not None:
+        log_counts = np.log1p(class_counts)
         module.get_parameter("head.bias").copy_(torch.tensor(log_counts - log_counts.mean()))
     return module
 
@@ -146,7 +145,7 @@ def _users_module(architecture: Architecture, n_features: int) -> nn.Module:
 
 def check_module(
     module: nn.Module, rows: Rows, n_classes: int, device: torch.device, is_new: bool
-) -> nn.Module:
+) -> None:
     """Try a user's module on two rows, which also gives lazy layers their shapes."""
     fit_to_device(module, device).to(device)
     [inputs] = rows.read(rows.positions[[0, -1]], [2])
@@ -171,18 +170,17 @@ def check_module(
             "The module returns probabilities, but the losses need raw scores. Remove its final "
             "softmax."
         )
-    return module
 
 
 @torch.no_grad()
-def probe_scores(architecture: Architecture, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+def probe_scores(network: Network) -> np.ndarray:
     """The scores of two made-up rows."""
-    rows, n_dense = (
-        torch.linspace(0, 0.9, 2 * architecture.n_features).view(2, -1),
-        len(architecture.dense_columns),
-    )
+    architecture = network.architecture
+    rows = torch.linspace(0, 0.9, 2 * architecture.n_features).view(2, -1)
+    n_dense = len(architecture.dense_columns)
     mixed = MixedRows(rows[:, :n_dense] if n_dense else None, rows[:, n_dense:])
-    return trained_module(architecture, weights)(mixed if architecture.is_mixed else rows).numpy()
+    module = trained_module(architecture, network.weights)  # a copy, which is on the CPU
+    return module(mixed if architecture.is_mixed else rows).numpy()
 
 
 class SplitColumns(nn.Module):
@@ -359,12 +357,8 @@ class SparseInputLinear(nn.Module):
     def forward(self, inputs: Batch, sums: Tensor | None = None) -> Tensor:
         """`sums` is the sparse columns' part of the output, if the caller has it."""
         dense, terms = inputs if isinstance(inputs, MixedRows) else (None, inputs)
-        if sums is not None:
-            outputs = sums + self.bias
-        elif isinstance(terms, SparseRows):
-            columns, offsets, values = terms
-            options = {"mode": "sum", "per_sample_weights": values}
-            outputs = F.embedding_bag(columns, self.weight, offsets, **options) + self.bias  # type: ignore[arg-type]
+        if isinstance(terms, SparseRows):
+            outputs = (terms.times(self.weight) if sums is None else sums) + self.bias
         else:
             outputs = torch.addmm(self.bias, terms, self.weight)
         return outputs if dense is None else outputs + dense @ self.dense_weight

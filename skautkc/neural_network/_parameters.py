@@ -1,15 +1,15 @@
-"""The parameters that both classifiers share: their types, their manual, and their nested names."""
+"""The parameters that both classifiers share: their manual, defaults and nested names."""
 
 import inspect
-import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, make_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from skautkc._codebook import Codebook
 from skautkc._state import VersionedState
-from skautkc.neural_network._architecture import Options
+from skautkc.neural_network._architecture import Device, Options
 
 if TYPE_CHECKING:
     import torch
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 Class = TypeVar("Class", bound=type)
 Option = TypeVar("Option")
-ClassWeight: TypeAlias = Mapping[Hashable, float] | str | None
-RandomState: TypeAlias = int | np.random.RandomState | None
 
 _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
         A name from `skautkc.losses.LOSS_NAMES`, or a criterion that takes raw scores and class
@@ -116,18 +114,24 @@ _ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
         with the value that was used: ``k_``, ``lr_``, ``batch_size_`` and so on."""
 
 
-def with_shared_docs(cls: Class) -> Class:
-    """Fills in SHARED_PARAMETERS and SHARED_ATTRIBUTES, and the class's default precision."""
+@dataclass_transform(eq_default=False)
+def with_parameters(cls: Class) -> Class:
+    """Give an estimator the `__init__` of a dataclass, and fill in its docstring's shared parts.
+
+    Its parameters are its annotated attributes, and then those that it inherits. It does not become
+    a dataclass, since Dask would then take any two models with equal parameters for the same.
+    """
+    types = inspect.get_annotations(cls) | getattr(cls, "_parameter_types", {})
+    defaults = {name: getattr(cls, name, None) for name in types}
+    template = make_dataclass(cls.__name__, [(n, types[n], defaults[n]) for n in types])
+    cls.__init__, cls._parameter_types = vars(template)["__init__"], types  # type: ignore[misc,attr-defined]
     if cls.__doc__ is not None:  # python -OO
-        precision = inspect.signature(cls).parameters["precision"].default
+        parameters = _PARAMETERS.replace("PRECISION", str(defaults["precision"]))
         # Python 3.13 strips the indentation of docstrings, and earlier versions do not.
-        parameters, attributes = (
-            text.replace("\n    ", "\n") for text in (_PARAMETERS, _ATTRIBUTES)
-        )
         cls.__doc__ = (
             inspect.cleandoc(cls.__doc__)
-            .replace("SHARED_PARAMETERS", parameters.replace("PRECISION", precision))
-            .replace("SHARED_ATTRIBUTES", attributes)
+            .replace("SHARED_PARAMETERS", parameters.replace("\n    ", "\n"))
+            .replace("SHARED_ATTRIBUTES", _ATTRIBUTES.replace("\n    ", "\n"))
         )
     return cls
 
@@ -162,39 +166,39 @@ def checked_options(options: Mapping[str, Option] | None, family: str) -> dict[s
     return dict(options)
 
 
+@with_parameters
 class TrainingParameters(VersionedState):
     """As the user gave them. Each is checked by the step that uses it."""
 
-    loss: "str | torch.nn.Module"
-    k: int | str
-    loss_params: Options | None
-    cross_entropy_epochs: float | str
-    cross_entropy_weight: float | str
-    label_smoothing: float | str
-    max_epochs: int | str
-    batch_size: int | str
-    optimizer: "str | type[torch.optim.Optimizer]"
-    lr: float | str
-    weight_decay: float | str
-    optimizer_params: Options | None
-    lr_schedule: str
-    lr_schedule_params: Options | None
-    class_weight: ClassWeight
-    early_stopping: bool
-    validation_fraction: float
-    n_iter_no_change: int
-    validation_k: int | None
-    warm_start: bool
-    callbacks: "Sequence[NamedCallback] | None"
-    device: "str | torch.device"
-    precision: str
-    compile: bool
-    checkpoint_dir: str | os.PathLike[str] | None
-    checkpoint_tag: str | None
-    random_state: RandomState
-    verbose: bool | str
-    augment: bool | str | Callable | None = None
-    codebook: Codebook | None = None
+    _: KW_ONLY
+    loss: "str | torch.nn.Module" = "autkc_square"
+    k: int | str = "auto"
+    loss_params: Options | None = None
+    cross_entropy_epochs: float | str = "auto"
+    cross_entropy_weight: float | str = "auto"
+    label_smoothing: float | str = "auto"
+    max_epochs: int | str = "auto"
+    batch_size: int | str = "auto"
+    optimizer: "str | type[torch.optim.Optimizer]" = "adamw"
+    lr: float | str = "auto"
+    weight_decay: float | str = "auto"
+    optimizer_params: Options | None = None
+    lr_schedule: str = "cosine"
+    lr_schedule_params: Options | None = None
+    class_weight: Mapping[Hashable, float] | str | None = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 10
+    validation_k: int | None = 5
+    warm_start: bool = False
+    callbacks: "Sequence[NamedCallback] | None" = None
+    device: Device = "auto"
+    precision: str = "float32"
+    compile: bool = False
+    checkpoint_dir: str | Path | None = None
+    checkpoint_tag: str | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool | str = "auto"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters. With `deep`, also each entry of a dict, as in ``loss__temperature``."""

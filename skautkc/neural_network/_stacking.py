@@ -1,29 +1,137 @@
 """Several runs as one, whose weights have a first axis with a place for each run.
 
-The runs see the same batches and the same dropout, as they would alone with the same seed.
+The runs see the same batches and the same dropout, as they would alone with the same seed. Those
+with one rate, decay and length are one run until their warm-up ends, and branch there. So the
+epochs are cut into stages, in which no run branches or ends, and a stage's runs are stacked.
 """
 
+import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from skautkc._devices import send
-from skautkc.neural_network._batches import MixedRows, SparseRows
+from skautkc._devices import free_gpu_bytes, send
+from skautkc._state.fingerprint import fingerprint
+from skautkc._tensors import weights_of
+from skautkc.neural_network._architecture import Architecture
+from skautkc.neural_network._batches import MixedRows, Rows, SparseRows
+from skautkc.neural_network._callbacks import NamedCallback
 from skautkc.neural_network._modules import Dropout, Float32Linear, SparseInputLinear
 from skautkc.neural_network._optimizers import Schedule
 from skautkc.neural_network._settings import Settings
-from skautkc.neural_network._trainer import RunState, TorchState
+from skautkc.neural_network._trainer import HistoryRow, RunState, TorchState, train
+
+Item = TypeVar("Item")
+
+# On a CPU, stacking saves the overhead of small steps, and costs time once they leave the cache.
+_CPU_STACK_NUMBERS = 2**20
+_FEWEST_WORTH_STACKING = 4
+_HOST_BYTES = 2**30
+_GPU_SHARE = 0.5
 
 
-def stack_network(network: nn.Module, n_runs: int) -> nn.Module:
+def group_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def cut(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def estimate_capacity(architecture: Architecture, runs: Sequence[Settings]) -> tuple[int, int]:
+    """How many runs to stack, and how many can wait on the device for their next stage."""
+    n_weights, device = architecture.n_weights, runs[0].device
+    widths = sum(architecture.hidden_layer_sizes or ()) + architecture.n_classes
+    n_outputs = runs[0].batch_size * (round(architecture.entries_per_row) + widths)
+    # A run keeps its weights and two moments. Stacked, it has a copy of those, a gradient and
+    # a step, and several values for each output.
+    kept, stacked = 4 * 3 * n_weights, 4 * (8 * n_weights + 10 * n_outputs)
+    if device.type == "cuda":
+        n_stacked = n_kept = int(_GPU_SHARE * free_gpu_bytes(device) / (kept + stacked))
+    else:
+        n_stacked, n_kept = _CPU_STACK_NUMBERS // (n_weights + n_outputs), _HOST_BYTES // kept
+        n_stacked = n_stacked if n_stacked >= _FEWEST_WORTH_STACKING else 1
+    # Lazy steps are for layers too large to gain from stacking.
+    if any(run.has_lazy_steps or not run.is_plain_loss for run in runs):
+        n_stacked = 1
+    return max(1, n_stacked), max(1, n_kept)
+
+
+def train_in_stages(
+    module: nn.Module, architecture: Architecture, runs: Sequence[Settings], rows: Rows
+) -> Iterator[RunState]:
+    """Yield each run's end, in order. All start from `module`, which itself never trains."""
+    n_stacked, n_kept = estimate_capacity(architecture, runs)
+    for wave in cut(runs, n_kept):
+        states = dict.fromkeys(wave, RunState(weights_of(module)))
+        branches = {min(run.cross_entropy_epochs, run.max_epochs) for run in wave}
+        for first, last in pairwise(sorted({0, *branches, *(run.max_epochs for run in wave)})):
+            keys = {run: _branch(run, first) for run in wave if run.max_epochs > first}
+            same_so_far = group_by(sorted(keys, key=keys.__getitem__), keys.__getitem__)
+            for stack in cut(same_so_far, n_stacked):
+                starts = {alike[0]: states[alike[0]] for alike in stack}
+                ends = train_stacked(copy.deepcopy(module), starts, rows, last)
+                for alike, end in zip(stack, ends, strict=True):
+                    states |= dict.fromkeys(alike, end)
+        yield from map(states.pop, wave)
+
+
+def _branch(run: Settings, epoch: int) -> tuple[str, int, float, float, int]:
+    """Equal for runs that are the same up to the end of this epoch. It sorts by the loss."""
+    since = run.cross_entropy_epochs if epoch >= run.cross_entropy_epochs else -1
+    # A plain loss has only numbers and names for options, so its repr is whole.
+    is_plain = run.is_plain_loss or since < 0
+    loss = (repr if is_plain else fingerprint)(run.criterion_in(epoch))
+    return loss, since, run.lr, run.weight_decay, run.max_epochs
+
+
+def train_stacked(
+    module: nn.Module,
+    starts: dict[Settings, RunState],
+    rows: Rows,
+    until: int,
+    callbacks: Sequence[NamedCallback] = (),
+) -> list[RunState]:
+    """Train runs that have had as many epochs, and change no loss up to the epoch `until`."""
+    runs, states = list(starts), list(starts.values())
+    settings = runs[0].but(pauses_after=until, may_diverge=True)
+    if len(runs) == 1:
+        return [train(module, settings, rows, None, states[0], callbacks)[0]]
+    first, parameters = len(states[0].history), [name for name, _ in module.named_parameters()]
+    rates, decays = np.array([(run.lr, run.weight_decay) for run in runs]).T
+    schedules = [run.schedule for run in runs if run.schedule is not None]
+    settings = settings.but(
+        max_epochs=until,
+        cross_entropy_epochs=0,
+        criterion=_StackedCriterion([run.criterion_in(first) for run in runs]),
+        make_optimizer=partial(_StackedOptimizer, settings.make_optimizer, rates, decays),
+        schedule=_stack_schedules(schedules) if schedules else None,
+    )
+    stacked, start = _stack_network(module, len(runs)), _stack_states(states, parameters)
+    end, net = train(stacked, settings, rows, None, start, callbacks)
+    ends = []
+    for place, (run, state) in enumerate(starts.items()):
+        phase = "warmup" if first < run.cross_entropy_epochs else "main"
+        epochs: list[HistoryRow] = [
+            {"epoch": row["epoch"], "phase": phase}
+            | {name: float(row[name][place]) for name in ("lr", "train_loss")}
+            for row in net.history[first:]
+        ]
+        ends.append(_unstack_state(end, parameters, place, state.history + epochs))
+    return ends
+
+
+def _stack_network(network: nn.Module, n_runs: int) -> nn.Module:
     """Each run starts with the network's weights. Scores have shape (runs, rows, classes)."""
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for name, layer in network.named_children():
@@ -37,28 +145,13 @@ def stack_network(network: nn.Module, n_runs: int) -> nn.Module:
     return nn.Sequential(layers)
 
 
-def stack_settings(runs: Sequence[Settings], epoch: int) -> Settings:
-    """The settings of all runs from this epoch, until one of them ends or changes its loss.
-
-    They may differ in their length, their losses, their rate and their weight decay.
-    """
-    first, makers = runs[0], [run.make_optimizer for run in runs]
-    rates, decays = (
-        np.array([m.keywords[name] for m in makers]) for name in ("lr", "weight_decay")
-    )
-    schedules = [run.schedule for run in runs if run.schedule is not None]
-    make_stacked: Callable[..., Optimizer] = _StackedOptimizer
-    return replace(
-        first,
-        max_epochs=max(run.max_epochs for run in runs),
-        cross_entropy_epochs=0,
-        criterion=_StackedCriterion([run.criterion_in(epoch) for run in runs]),
-        make_optimizer=partial(make_stacked, make_one=makers[0], lr=rates, decays=decays),
-        schedule=_StackedSchedule.of(schedules) if schedules else None,
-    )
+def _stack_schedules(schedules: list[Schedule]) -> Schedule:
+    distinct = list(dict.fromkeys(schedules))
+    places = np.array([distinct.index(schedule) for schedule in schedules])
+    return lambda epoch, done: np.array([schedule(epoch, done) for schedule in distinct])[places]
 
 
-def stack_states(states: Sequence[RunState], parameters: Iterable[str]) -> RunState:
+def _stack_states(states: Sequence[RunState], parameters: Iterable[str]) -> RunState:
     """Buffers are the same in every run, and stay as they are."""
     first = states[0]
     stacked = {name: torch.stack([state.weights[name] for state in states]) for name in parameters}
@@ -73,14 +166,16 @@ def stack_states(states: Sequence[RunState], parameters: Iterable[str]) -> RunSt
     return RunState(first.weights | stacked, first.history, optimizer={"state": kept})
 
 
-def unstack_state(state: RunState, parameters: Iterable[str], place: int) -> RunState:
+def _unstack_state(
+    state: RunState, parameters: Iterable[str], place: int, history: list[HistoryRow]
+) -> RunState:
     """As a copy, since a view would keep the whole stack alive."""
     weights = state.weights | {name: state.weights[name][place].clone() for name in parameters}
     moments = {
         index: {name: value[place].clone() if value.ndim else value for name, value in kept.items()}
         for index, kept in (state.optimizer or {})["state"].items()
     }
-    return RunState(weights, state.history, optimizer={"state": moments})
+    return RunState(weights, history, optimizer={"state": moments})
 
 
 class _StackedCriterion(nn.Module):
@@ -98,23 +193,8 @@ class _StackedCriterion(nn.Module):
             return self.criteria[0](scores.flatten(0, 1), target.repeat(n_runs)).view(n_runs, -1)
         sizes, targets = [size * n_rows for size in self.sizes], target.repeat(max(self.sizes))
         parts = zip(self.criteria, scores.flatten(0, 1).split(sizes), sizes, strict=True)
-        return torch.cat([loss(part, targets[:size]) for loss, part, size in parts]).view(
-            n_runs, -1
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class _StackedSchedule:
-    distinct: list[Schedule]
-    places: np.ndarray
-
-    @classmethod
-    def of(cls, schedules: Sequence[Schedule]) -> "_StackedSchedule":
-        distinct = list(dict.fromkeys(schedules))
-        return cls(distinct, np.array([distinct.index(schedule) for schedule in schedules]))
-
-    def __call__(self, epoch: int, done: float) -> np.ndarray:
-        return np.array([schedule(epoch, done) for schedule in self.distinct])[self.places]
+        losses = [criterion(part, targets[:size]) for criterion, part, size in parts]
+        return torch.cat(losses).view(n_runs, -1)
 
 
 class _StackedOptimizer(Optimizer):
@@ -125,11 +205,7 @@ class _StackedOptimizer(Optimizer):
     """
 
     def __init__(
-        self,
-        params: Iterable[Tensor],
-        make_one: partial[Optimizer],
-        lr: np.ndarray,
-        decays: np.ndarray,
+        self, make_one: partial[Optimizer], lr: np.ndarray, decays: np.ndarray, params: list[Tensor]
     ) -> None:
         super().__init__(params, {"lr": lr})
         self._weights: list[Tensor] = self.param_groups[0]["params"]
@@ -189,13 +265,12 @@ class _SparseInputLinear(_Stacked):
         assert isinstance(terms, SparseRows)
         # One long batch, in which each run's copy of the rows looks up that run's weights.
         runs = torch.arange(self.n_runs, device=self.weight.device)[:, None]
-        sums = F.embedding_bag(
+        repeated = SparseRows(
             terms.columns.add(runs, alpha=self.weight.shape[1]).flatten(),
-            self.weight.flatten(0, 1),
             terms.offsets.add(runs, alpha=len(terms.columns)).flatten(),
-            mode="sum",
-            per_sample_weights=terms.values.repeat(self.n_runs),
+            terms.values.repeat(self.n_runs),
         )
+        sums = repeated.times(self.weight.flatten(0, 1))
         outputs = sums.unflatten(0, (self.n_runs, -1)) + self.bias[:, None]
         return outputs if dense is None else outputs + dense @ self.dense_weight
 

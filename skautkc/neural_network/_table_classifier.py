@@ -1,10 +1,9 @@
 """The neural classifier for tables and text."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import KW_ONLY, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from skautkc._codebook import Codebook
 from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
-from skautkc._held_out import find_units
 from skautkc._validation import check_count, check_flag, check_number, find_columns, is_auto
 from skautkc._warn import warn_user
 from skautkc.neural_network import _defaults
@@ -23,30 +21,22 @@ from skautkc.neural_network._architecture import (
     MixedMatrix,
     Options,
     UsersModule,
+    Values,
 )
-from skautkc.neural_network._base import NeuralClassifier
-from skautkc.neural_network._input_columns import with_chosen_columns, with_new_columns, with_waves
-from skautkc.neural_network._parameters import (
-    ClassWeight,
-    RandomState,
-    checked_options,
-    with_shared_docs,
-)
-from skautkc.neural_network._updates import Stream, with_columns
+from skautkc.neural_network._base import Checked, NeuralClassifier
+from skautkc.neural_network._parameters import checked_options, with_parameters
+from skautkc.neural_network._updates import with_new_columns
 
 if TYPE_CHECKING:
-    import torch
     from torch import nn
 
     from skautkc.neural_network._batches import Rows
-    from skautkc.neural_network._callbacks import NamedCallback
-    from skautkc.neural_network._settings import Values
 
 Columns = Sequence[str | int] | str | None
 _MAX_WEIGHTS = 500_000_000
 
 
-@with_shared_docs
+@with_parameters
 class AUTKCClassifier(NeuralClassifier):
     """A network for tables and text, trained to rank the true label high.
 
@@ -78,7 +68,6 @@ class AUTKCClassifier(NeuralClassifier):
         a column for each category and each term of a text.
     module_params : dict, default=None
         A grid sets one as ``module__width``.
-    SHARED_PARAMETERS
     categorical_features, text_features : list of str or int, or "auto", default="auto"
         The names or positions of columns to read as categories, or as text. The kind of any other
         column is still detected, and an empty list turns that kind off. `column_kinds_` shows the
@@ -91,6 +80,7 @@ class AUTKCClassifier(NeuralClassifier):
         whether they have rows or not. A class's descriptions are learnt as if they stood in the
         first text column. It also shares weights with its ancestors, in a network of ours that has
         a hidden layer and one of our two optimizers.
+    SHARED_PARAMETERS
 
     Attributes
     ----------
@@ -112,90 +102,18 @@ class AUTKCClassifier(NeuralClassifier):
     __module__ = "skautkc.neural_network"
     _predicts_best_score = True
     _size_settings = "batch_size or hidden_layer_sizes"
-    n_features_in_: int
-    _read_before: dict[int, Features | None] | None = None
-    """In a batched search, the test folds by their ids, which one candidate reads for all."""
 
-    def __init__(
-        self,
-        *,
-        hidden_layer_sizes: Sequence[int] | str = "auto",
-        dropout: float | str = "auto",
-        input_dropout: float | str = "auto",
-        standardize: bool | str = "auto",
-        module: "UsersModule | None" = None,
-        module_params: Options | None = None,
-        loss: "str | nn.Module" = "autkc_square",
-        k: int | str = "auto",
-        loss_params: Options | None = None,
-        cross_entropy_epochs: float | str = "auto",
-        cross_entropy_weight: float | str = "auto",
-        label_smoothing: float | str = "auto",
-        max_epochs: int | str = "auto",
-        batch_size: int | str = "auto",
-        optimizer: "str | type[torch.optim.Optimizer]" = "adamw",
-        lr: float | str = "auto",
-        weight_decay: float | str = "auto",
-        optimizer_params: Options | None = None,
-        lr_schedule: str = "cosine",
-        lr_schedule_params: Options | None = None,
-        class_weight: ClassWeight = None,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
-        validation_k: int | None = 5,
-        warm_start: bool = False,
-        callbacks: "Sequence[NamedCallback] | None" = None,
-        device: "str | torch.device" = "auto",
-        precision: str = "float32",
-        compile: bool = False,
-        checkpoint_dir: str | Path | None = None,
-        checkpoint_tag: str | None = None,
-        random_state: RandomState = None,
-        verbose: bool | str = "auto",
-        categorical_features: Columns = "auto",
-        text_features: Columns = "auto",
-        text_encoder: str | Path | None = None,
-        codebook: Codebook | None = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.dropout = dropout
-        self.input_dropout = input_dropout
-        self.standardize = standardize
-        self.module = module
-        self.module_params = module_params
-        self.loss = loss
-        self.k = k
-        self.loss_params = loss_params
-        self.cross_entropy_epochs = cross_entropy_epochs
-        self.cross_entropy_weight = cross_entropy_weight
-        self.label_smoothing = label_smoothing
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.lr = lr
-        self.weight_decay = weight_decay
-        self.optimizer_params = optimizer_params
-        self.lr_schedule = lr_schedule
-        self.lr_schedule_params = lr_schedule_params
-        self.class_weight = class_weight
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.validation_k = validation_k
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.device = device
-        self.precision = precision
-        self.compile = compile
-        self.checkpoint_dir = checkpoint_dir
-        self.checkpoint_tag = checkpoint_tag
-        self.random_state = random_state
-        self.verbose = verbose
-        self.categorical_features = categorical_features
-        self.text_features = text_features
-        self.text_encoder = text_encoder
-        self.codebook = codebook
+    _: KW_ONLY
+    hidden_layer_sizes: Sequence[int] | str = "auto"
+    dropout: float | str = "auto"
+    input_dropout: float | str = "auto"
+    standardize: bool | str = "auto"
+    module: "UsersModule | None" = None
+    module_params: Options | None = None
+    categorical_features: Columns = "auto"
+    text_features: Columns = "auto"
+    text_encoder: str | Path | None = None
+    codebook: Codebook | None = None
 
     @property
     def column_kinds_(self) -> dict[str | int, str]:
@@ -217,15 +135,15 @@ class AUTKCClassifier(NeuralClassifier):
         """An ensemble gives its member a `Table`, and the member then has no encoder."""
         return X if isinstance(X, Table) else check_rows(X)
 
-    def _minds_copies(self, X: RawRows | Table | np.ndarray) -> bool:
+    def _minds_copies(self, X: Checked) -> bool:
         is_learnt = is_auto(self.max_epochs) or is_auto(self.hidden_layer_sizes)
         is_encoded = isinstance(X, RawRows) and not X.is_numeric_matrix
         return bool(self.early_stopping) or is_learnt or is_encoded
 
     def _encode(self, rows: "Rows") -> "Rows":
-        X, (texts, codes) = rows.inputs, self._descriptions(rows)
         if self.__sklearn_is_fitted__():
-            return self._take_in(rows, texts, codes)
+            return self._take_in(rows)
+        X, (texts, codes) = rows.inputs, self._descriptions(rows)
         table, is_mixed = X, False
         if isinstance(X, RawRows) and self._keeps_columns(X):
             self._use_encoder(encoder := Encoder(X.n_columns, X.names, X.is_sparse))
@@ -234,13 +152,9 @@ class AUTKCClassifier(NeuralClassifier):
             options = ColumnOptions(
                 self.categorical_features, self.text_features, self.text_encoder
             )
+            # A copy does not make a word or an identifier common.
             encoder, table = Encoder.fit_transform(
-                X,
-                options,
-                _without_copies(rows),
-                y=rows.codes,
-                texts=texts,
-                device=self._text_device(),
+                X, options, rows.distinct_positions, y=rows.codes, texts=texts, device=self.device
             )
             self._use_encoder(encoder)
             if texts and not encoder.text_columns and _may_hold_text(X):
@@ -251,28 +165,22 @@ class AUTKCClassifier(NeuralClassifier):
             # Only a mixed matrix has room for the words and categories that come later.
             may_wake = self._stream is not None and bool(encoder.unread_columns)
             is_mixed = self.module is None and (bool(encoder.text_columns) or may_wake)
-        return _encoded(rows, table, codes, is_mixed or _has_several_parts(table))
+        return rows.encoded(_features_of(table, is_mixed or _has_several_parts(table)), codes)
 
-    def _encode_as_begun(
-        self, rows: "Rows", encoder: Encoder | None, architecture: Architecture
-    ) -> "Rows":
-        self._use_encoder(encoder)
+    def _encode_as_fitted(self, rows: "Rows", architecture: Architecture) -> "Rows":
         texts, codes = self._descriptions(rows)
-        return _encoded(rows, self._table(rows.inputs, texts), codes, architecture.is_mixed)
+        table = self._table(rows.inputs, texts)
+        return rows.encoded(_features_of(table, architecture.is_mixed), codes)
 
-    def _take_in(self, rows: "Rows", texts: list[str], codes: np.ndarray) -> "Rows":
+    def _take_in(self, rows: "Rows") -> "Rows":
         """Encode rows for a fitted model, which gains the columns that are new in them."""
         old = self._network.architecture
         places = np.arange(len(old.sparse_columns))
         if old.is_ours and old.is_mixed and self._encoder is not None:
+            texts = self._descriptions(rows)[0]
             self._encoder, places = self._encoder.extended(rows.inputs, rows.positions, texts=texts)
-        rows = _encoded(rows, self._table(rows.inputs, texts), codes, old.is_mixed)
-        if not old.takes_raw_rows:
-            new = with_new_columns(old, rows.inputs, rows.positions, places)
-            self._network, stream = with_columns(
-                self._network, self._stream or Stream(), new, places
-            )
-            self._stream = self._stream and stream
+        rows = self._encode_as_fitted(rows, old)
+        self._network, self._stream = with_new_columns(self._network, self._stream, rows, places)
         return rows
 
     def _descriptions(self, rows: "Rows") -> tuple[list[str], np.ndarray]:
@@ -281,9 +189,8 @@ class AUTKCClassifier(NeuralClassifier):
             return [], np.empty(0, np.int64)
         if isinstance(rows.inputs, Table):  # an ensemble has encoded those of every code
             labels = self.codebook.labels
-            return [], find_columns(labels, self.classes_)[
-                self.codebook._description_rows(labels)[1]
-            ]
+            positions = self.codebook._description_rows(labels)[1]
+            return [], find_columns(labels, self.classes_)[positions]
         texts, codes = self.codebook._description_rows(self.classes_)
         if self._stream is None or not self.__sklearn_is_fitted__():
             return texts, codes
@@ -303,27 +210,14 @@ class AUTKCClassifier(NeuralClassifier):
         """The encoded rows, and after them the texts if a column is text."""
         if isinstance(X, Table):
             return X
-        if (encoder := self._encoder) is None:
+        if self._encoder is None:
             raise ValueError("This model is a member of an ensemble. Give X to the ensemble.")
-        table = encoder.transform(check_rows(X), device=self._text_device())
-        if not (texts and encoder.text_columns):
-            return table
-        return Table.concatenate(
-            [table, encoder.transform_texts(texts, device=self._text_device())]
-        )
+        return self._encoder.transform(X, texts=texts, device=self.device)
 
     def _keeps_columns(self, X: RawRows) -> bool:
         """A user's module is built for the columns of X, so none is recoded unless asked for."""
-        every = range(X.n_columns)
-        return (
-            self.module is not None
-            and is_auto(self.categorical_features)
-            and is_auto(self.text_features)
-            and (X.is_numeric_matrix or all(X.column(at).dtype.kind in "fiub" for at in every))
-        )
-
-    def _text_device(self) -> str | None:
-        return None if is_auto(self.device) else str(self.device)
+        is_asked = not (is_auto(self.categorical_features) and is_auto(self.text_features))
+        return self.module is not None and not is_asked and X.holds_only_numbers
 
     def _choose_architecture(self, rows: "Rows", n_planned: int, seed: int) -> Architecture:
         from skautkc._devices import cpu_copy
@@ -331,10 +225,8 @@ class AUTKCClassifier(NeuralClassifier):
         standardize, X = self._chosen_standardize(), rows.inputs
         module, options = cpu_copy(self.module), self._module_options()
         if self.__sklearn_is_fitted__():
-            kept = replace(
-                self._kept_architecture(standardize), module=module, module_params=options
-            )
-            return self._with_users_layers(kept)
+            kept = self._kept_architecture(standardize)
+            return self._with_users_layers(replace(kept, module=module, module_params=options))
         if standardize is None:
             standardize = "robust" if self.module is None or not sparse.issparse(X) else False
         architecture = Architecture(
@@ -347,15 +239,27 @@ class AUTKCClassifier(NeuralClassifier):
             module_params=options,
         )
         has_text = self._encoder is not None and bool(self._encoder.text_columns)
-        architecture = with_chosen_columns(architecture, rows, has_text and bool(self._stream))
+        architecture = _defaults.with_chosen_columns(
+            architecture, rows, has_text and bool(self._stream)
+        )
         if self.module is None:
             architecture = _defaults.suggest_network(n_planned, architecture, self._chosen_layers())
-        architecture = _within_limit(self._with_users_layers(architecture))
+        architecture = self._with_users_layers(architecture)
+        if architecture.is_ours and architecture.n_weights > _MAX_WEIGHTS:
+            raise ValueError(
+                f"{architecture.n_inputs:,} columns and {architecture.n_classes:,} classes would "
+                f"need {architecture.n_weights:,} weights, and the limit is {_MAX_WEIGHTS:,}. Put "
+                "a narrow layer between them, as with hidden_layer_sizes=(128,)."
+            )
         # A linear model must stay linear in all but its outliers, while an MLP gains from more.
         if architecture.clip == "none" or not architecture.hidden_layer_sizes:
             return architecture
         architecture = replace(architecture, clip="soft")
-        return with_waves(architecture, rows) if is_auto(self.hidden_layer_sizes) else architecture
+        return (
+            _defaults.with_waves(architecture, rows)
+            if is_auto(self.hidden_layer_sizes)
+            else architecture
+        )
 
     def _kept_architecture(self, standardize: bool | str | None) -> Architecture:
         architecture = self._network.architecture
@@ -384,10 +288,8 @@ class AUTKCClassifier(NeuralClassifier):
             return check_number(value, name, at_least=0, below=1)
 
         hidden = self._chosen_layers()
-        hidden, dropout = (
-            suggested.hidden_layer_sizes if hidden is None else hidden,
-            rate("dropout"),
-        )
+        hidden = suggested.hidden_layer_sizes if hidden is None else hidden
+        dropout = rate("dropout")
         return replace(
             suggested,
             hidden_layer_sizes=hidden,
@@ -416,7 +318,7 @@ class AUTKCClassifier(NeuralClassifier):
             raise ValueError("module_params has no effect unless module is a class or a function.")
         return options
 
-    def _suggest(self, architecture: Architecture, n_rows: int) -> "Values":
+    def _suggest(self, architecture: Architecture, n_rows: int) -> Values:
         from skautkc.neural_network._optimizers import optimizer_name
 
         return _defaults.suggest_training(n_rows, architecture, optimizer_name(self.optimizer))
@@ -424,14 +326,11 @@ class AUTKCClassifier(NeuralClassifier):
     def _first_module(self, architecture: Architecture, rows: "Rows") -> "nn.Module":
         from skautkc.neural_network._modules import row_module, set_first_weights
 
-        module, log_counts = row_module(architecture), None
+        module, counts = row_module(architecture), None
         # The scores start at the class shares, which would hold back the rare classes of a text.
         if is_auto(self.hidden_layer_sizes) and not architecture.reads_terms:
-            weights = None if rows.weights is None else rows.weights[rows.positions]
-            log_counts = np.log1p(np.bincount(rows.y, weights, minlength=architecture.n_classes))
-        return (
-            set_first_weights(module, architecture, log_counts) if architecture.is_ours else module
-        )
+            counts = np.bincount(rows.y, rows.y_weights, minlength=architecture.n_classes)
+        return set_first_weights(module, architecture, counts) if architecture.is_ours else module
 
     def _describe(self, architecture: Architecture) -> dict[str, object]:
         names = ("hidden_layer_sizes", "dropout", "input_dropout", "standardize")
@@ -443,19 +342,12 @@ class AUTKCClassifier(NeuralClassifier):
                 f"The columns {unread} are empty, constant or identifiers in the first call, so "
                 "the whole stream will ignore them. Drop them, or start with more typical rows."
             )
-        if (
-            n_rows < 10
-            and architecture.dense_width
-            and architecture.standardize in (True, "robust")
-        ):
+        is_scaled = architecture.dense_width and architecture.standardize in (True, "robust")
+        if is_scaled and n_rows < 10:
             warn_user(
                 f"The first call fixes the standardisation, and has only {n_rows} rows. Start "
                 "with more, or scale the features yourself and set standardize=False."
             )
-
-    def _export_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        attributes.pop("_read_before", None)
-        return super()._export_attributes(attributes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -463,43 +355,15 @@ class AUTKCClassifier(NeuralClassifier):
         return tags
 
 
-def _within_limit(architecture: Architecture) -> Architecture:
-    if architecture.is_ours:
-        n_columns = architecture.dense_width + len(architecture.sparse_columns)
-        widths = [n_columns, *(architecture.hidden_layer_sizes or ()), architecture.n_classes]
-        if (n_weights := sum(a * b for a, b in pairwise(widths))) > _MAX_WEIGHTS:
-            raise ValueError(
-                f"{n_columns:,} columns and {widths[-1]:,} classes would need {n_weights:,} "
-                f"weights, and the limit is {_MAX_WEIGHTS:,}. Put a narrow layer between them, "
-                "as with hidden_layer_sizes=(128,)."
-            )
-    return architecture
-
-
 def _may_hold_text(X: RawRows) -> bool:
     """Whether X is like counted terms, or has a column of phrases."""
     if X.is_sparse or X.is_numeric_matrix:
         return X.is_sparse
-    columns = (X.column(at)[:100] for at in range(X.n_columns))
+    columns = (column.cells()[:100] for column in X.columns())
     return any(
         2 * sum(isinstance(cell, str) and " " in cell for cell in cells) > len(cells)
         for cells in columns
     )
-
-
-def _without_copies(rows: "Rows") -> np.ndarray:
-    """The positions to learn the columns from. A copy does not make a word or an id common."""
-    copies = rows.units if rows.groups is None else find_units(rows.inputs, rows.codes)
-    if copies is None:
-        return rows.positions
-    return np.sort(rows.positions[np.unique(copies[rows.positions], return_index=True)[1]])
-
-
-def _encoded(rows: "Rows", table: Table, description_codes: np.ndarray, is_mixed: bool) -> "Rows":
-    features = _features_of(table, is_mixed)
-    if len(table) == len(rows.codes):
-        return replace(rows, inputs=features)
-    return rows.with_descriptions(features, description_codes)
 
 
 def _has_several_parts(table: Table) -> bool:

@@ -1,9 +1,8 @@
 """The one trainer: a skorch net that runs the epochs and computes the loss, and its run state."""
 
 import copy
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
@@ -18,7 +17,6 @@ from torch import Tensor, nn
 
 from skautkc._devices import (
     autocast,
-    borrowed_global_generator,
     explain_out_of_memory,
     fit_to_device,
     plain_torch_modes,
@@ -35,20 +33,19 @@ from skautkc._tensors import (
     to_tensors,
     weights_of,
 )
-from skautkc.neural_network._architecture import Architecture, Features
-from skautkc.neural_network._batches import Batch, Rows, Source, batch_sizes, source_opener
+from skautkc.neural_network._architecture import Device, Features, Network
+from skautkc.neural_network._batches import Batch, Rows, batch_sizes, source_maker
 from skautkc.neural_network._callbacks import (
     CollapseWatch,
     NamedCallback,
     StopTraining,
     check_loss,
     check_weights,
+    count_hits,
     guard_small_convolutions,
-    true_ranks,
 )
-from skautkc.neural_network._lazy_steps import LazySteps, forget_moments
 from skautkc.neural_network._modules import drawing_from
-from skautkc.neural_network._network import Network
+from skautkc.neural_network._optimizers import LazySteps, forget_moments
 from skautkc.neural_network._settings import Settings
 
 if TYPE_CHECKING:
@@ -87,7 +84,6 @@ class RunState:
 
 def train(
     module: nn.Module,
-    architecture: Architecture,
     settings: Settings,
     rows: Rows,
     valid: Rows | None = None,
@@ -96,8 +92,7 @@ def train(
     checkpoint: "Checkpoint | None" = None,
 ) -> tuple[RunState, "Net"]:
     """Train the module in place, from `start` to the settings' last epoch."""
-    make_source = source_opener(architecture, settings.device, settings.n_decoders)
-    net = Net(module, settings, make_source, list(callbacks)).initialize()
+    net = Net(module, settings, callbacks).initialize()
     if start is not None:
         net.restore(start)
         if start.finished:
@@ -115,29 +110,26 @@ def net_around(network: Network, settings: Settings, history: list[HistoryRow]) 
     with plain_torch_modes():
         module = network.module().to(settings.device)  # a prediction may have moved it
         if network.net is None or network.net.device != settings.device:
-            start = RunState(module.state_dict(), history, finished=True)
-            make_source = source_opener(network.architecture, settings.device, settings.n_decoders)
-            network.net = Net(module, settings, make_source, []).initialize()
-            network.net.restore(start)
+            network.net = Net(module, settings).initialize()
+            network.net.restore(RunState(module.state_dict(), history))
     return network.net
 
 
 def module_scores(
-    module: nn.Module,
-    architecture: Architecture,
+    network: Network,
     X: Features,
-    device: str | torch.device,
+    device: Device,
     precision: str,
     batch_size: int,
-    n_decoders: int | None,
+    n_jobs: int | None,
 ) -> Iterator[np.ndarray]:
     """A trained module's float32 scores, batch by batch."""
-    device = resolve_device(device)
-    dtype, n_rows = resolve_precision(precision, device), X.shape[0]
-    too_large = "batch_size or image_size" if architecture.backbone else "batch_size"
+    module, device, n_rows = network.module(), resolve_device(device), X.shape[0]
+    dtype = resolve_precision(precision, device)
+    too_large = "batch_size or image_size" if network.architecture.backbone else "batch_size"
     with plain_torch_modes(), explain_out_of_memory(too_large):
         fit_to_device(module, device).to(device).eval()
-    source = source_opener(architecture, device, n_decoders)(X)
+    source = source_maker(network.architecture, device, n_jobs)(X)
     for inputs in source.read(np.arange(n_rows), batch_sizes(n_rows, batch_size)):
         with (
             plain_torch_modes(),
@@ -154,15 +146,11 @@ class Net(ClassifierMixin, NeuralNet):
 
     Each epoch's randomness is a function of the seed and the epoch's number alone, so a run can
     resume from any epoch with no random state stored. The module may hold several runs: see
-    `_stacked`.
+    `_stacking`.
     """
 
     def __init__(
-        self,
-        module: nn.Module,
-        settings: Settings,
-        make_source: Callable[[Features], Source],
-        callbacks: list[NamedCallback],
+        self, module: nn.Module, settings: Settings, callbacks: Sequence[NamedCallback] = ()
     ) -> None:
         super().__init__(
             fit_to_device(module, settings.device),
@@ -170,13 +158,12 @@ class Net(ClassifierMixin, NeuralNet):
             max_epochs=settings.max_epochs,
             batch_size=settings.batch_size,
             train_split=None,
-            callbacks=callbacks,
+            callbacks=list(callbacks),
             predict_nonlinearity=nn.Softmax(dim=1),
             verbose=0,
             device=settings.device,
         )
-        self.settings = settings
-        self.make_source = make_source
+        self.settings, self.make_source = settings, settings.make_source
         self.best_weights_: Weights | None = None
 
     @property
@@ -190,9 +177,8 @@ class Net(ClassifierMixin, NeuralNet):
         self.optimizer_ = self.settings.make_optimizer(self.module_.parameters())
         self.optimizer = type(self.optimizer_)
         self.lr = self.optimizer_.defaults["lr"]
-        self.scaler_ = torch.amp.GradScaler(
-            self.device.type, enabled=self.settings.precision == torch.float16
-        )
+        is_half = self.settings.precision == torch.float16
+        self.scaler_ = torch.amp.GradScaler(self.device.type, enabled=is_half)
         return self
 
     def restore(self, state: RunState) -> None:
@@ -223,46 +209,45 @@ class Net(ClassifierMixin, NeuralNet):
             best_weights=self.best_weights_,
         )
 
-    def train(self, train: Rows, valid: Rows | None, checkpoint: "Checkpoint | None") -> None:
+    def train(self, rows: Rows, valid: Rows | None, checkpoint: "Checkpoint | None") -> None:
         """Run the epochs, from wherever the history stands."""
-        settings = self.settings
-        epoch_data = {"dataset_train": train, "dataset_valid": valid}
-        if any(rows.weights is not None for rows in (train, valid) if rows is not None):
+        settings, epoch_data = self.settings, {"dataset_train": rows, "dataset_valid": valid}
+        if any(part.weights is not None for part in (rows, valid) if part is not None):
             self.criterion_.reduction = "none"  # torch's way to ask for a loss for each row
-        # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
-        forward = torch.compile(self.module_) if settings.compile else self.module_
-        watch, n_epochs = CollapseWatch(), settings.pauses_after or settings.max_epochs
         if self.scaler_.is_enabled():
             _start_momentum(self.optimizer_)
-        n_steps = len(batch_sizes(len(train), self.batch_size))
+        # A compiled wrapper is kept apart, so that module_ stays plain to pickle and export.
+        forward = torch.compile(self.module_) if settings.compile else self.module_
+        watch = CollapseWatch(self.batch_size)
+        n_epochs = settings.pauses_after or settings.max_epochs
+        n_steps = len(batch_sizes(len(rows), self.batch_size))
+        bar = progress_bar(settings.verbose, n_steps * n_epochs, unit="step", began=settings.began)
         with (
-            progress_bar(
-                settings.verbose, n_steps * n_epochs, unit="step", began=settings.began
-            ) as bar,
-            borrowed_global_generator(self.device)
-            if settings.uses_global_generator
-            else nullcontext(),
+            bar,
+            settings.global_generator(),
             guard_small_convolutions(self.module_, self.device, settings.precision),
         ):
             self._seed_epoch(-1)
             bar.update(n_steps * len(self.history))
-            self.notify("on_train_begin", X=train.inputs, y=train.codes)
+            self.notify("on_train_begin", X=rows.inputs, y=rows.codes)
             with suppress(StopTraining):
                 while len(self.history) < n_epochs and not self._is_out_of_patience():
+                    epoch = f"{settings.title}epoch {len(self.history) + 1}/{n_epochs}"
+                    bar.set_description(epoch, refresh=False)
                     shuffle, generator = self._seed_epoch(len(self.history))
                     try:
                         self.notify("on_epoch_begin", **epoch_data)
                         self.history.record("phase", "warmup" if self._in_warmup() else "main")
-                        epoch = f"{settings.title}epoch {len(self.history)}/{n_epochs}"
-                        bar.set_description(epoch, refresh=False)
                         with drawing_from(generator):
-                            self._train_epoch(train, forward, shuffle, generator, watch, bar.update)
-                        if valid is not None:
-                            self._validate(valid, self._reports_batches())
+                            self._train_epoch(rows, forward, shuffle, generator, watch, bar.update)
+                        self._judge_epoch(valid, self._reports_batches())
                     except StopTraining:
-                        self._close_stopped_epoch(valid)
+                        # An epoch that a callback cut short counts if it took a step.
+                        if "train_loss" in self.history[-1]:
+                            self._judge_epoch(valid, report=False)
+                        else:
+                            self.history.pop()
                         raise
-                    self._keep_if_best()
                     self.notify("on_epoch_end", **epoch_data)
                     shown = {n: v for n, v in self.history[-1].items() if n in _SHOWN}
                     bar.set_postfix(shown, refresh=False)
@@ -270,11 +255,11 @@ class Net(ClassifierMixin, NeuralNet):
                         checkpoint.save(self.run_state())
             if not settings.may_diverge:
                 check_weights(self.module_, len(self.history), self.lr)
-            self.notify("on_train_end", X=train.inputs, y=train.codes)
+            self.notify("on_train_end", X=rows.inputs, y=rows.codes)
         if self.best_weights_ is not None:
             self.module_.load_state_dict(self.best_weights_)
             self.best_weights_ = None
-        elif not settings.may_diverge:
+        else:
             watch.warn(self.lr)
         self._lend_generator(None)
         self.module_.eval().zero_grad()
@@ -320,28 +305,14 @@ class Net(ClassifierMixin, NeuralNet):
     def _in_warmup(self) -> bool:
         return len(self.history) <= self.settings.cross_entropy_epochs
 
-    def _close_stopped_epoch(self, valid: Rows | None) -> None:
-        """An epoch that a callback cut short counts if it took a step."""
-        if "train_loss" not in self.history[-1]:
-            self.history.pop()
-            return
-        if valid is not None:
-            self._validate(valid, report=False)
-        self._keep_if_best()
-
-    def _keep_if_best(self) -> None:
-        if self.settings.patience is not None and best_epoch(self.history) == len(self.history):
-            self.best_weights_ = copy.deepcopy(self.module_.state_dict())
-
     def _is_out_of_patience(self) -> bool:
         if self.settings.patience is None or (best := best_epoch(self.history)) is None:
             return False
         return len(self.history) - best >= self.settings.patience
 
     def _seed_epoch(self, epoch: int) -> tuple[np.random.Generator, torch.Generator]:
-        shuffle = np.random.default_rng(
-            [self.settings.seed, self.settings.epochs_before + epoch + 1]
-        )
+        number = self.settings.epochs_before + epoch + 1
+        shuffle = np.random.default_rng([self.settings.seed, number])
         private_seed, global_seed = shuffle.integers(2**63, size=2).tolist()
         generator = torch.Generator(self.device).manual_seed(private_seed)
         self._lend_generator(generator)
@@ -372,35 +343,30 @@ class Net(ClassifierMixin, NeuralNet):
 
     def _train_epoch(
         self,
-        train: Rows,
+        rows: Rows,
         forward: Callable[[Batch], Tensor],
         shuffle: np.random.Generator,
         generator: torch.Generator,
         watch: CollapseWatch,
         after_step: Callable[[], object],
     ) -> None:
-        settings, groups, report = (
-            self.settings,
-            self.optimizer_.param_groups,
-            self._reports_batches(),
-        )
-        epoch, sizes = len(self.history) - 1, batch_sizes(len(train), self.batch_size)
+        settings, optimizer, report = self.settings, self.optimizer_, self._reports_batches()
+        epoch, sizes = len(self.history) - 1, batch_sizes(len(rows), self.batch_size)
         _set_training_mode(self.module_)
         self.criterion_.train()
-        losses, rates = [], []
-        last: deque[tuple[Tensor, Tensor]] = deque(maxlen=watch.n_watched_batches(self.batch_size))
-        batches, lazy = train.batches(self.batch_size, self.device, shuffle), None
+        losses, rates, lazy = [], [], None
+        batches = rows.batches(self.batch_size, self.device, shuffle)
         if settings.has_lazy_steps:
             lazy = LazySteps(
-                self.module_, self.optimizer_, settings, generator, self._in_warmup(), report
+                self.module_, optimizer, settings, generator, self._in_warmup(), report
             )
-        if settings.lazy:
-            forget_moments(self.optimizer_, lazy)
+        if settings.extras.get("lazy"):
+            forget_moments(optimizer, lazy)
         try:
             for step, (inputs, codes, weights) in enumerate(batches):
                 if settings.schedule is not None:
                     lr = self.lr * settings.schedule(epoch, step / len(sizes))
-                    for group in groups:
+                    for group in optimizer.param_groups:
                         group["lr"] = lr
                 if settings.augment is not None:
                     inputs = settings.augment(cast(Tensor, inputs), generator)
@@ -409,9 +375,9 @@ class Net(ClassifierMixin, NeuralNet):
                 # An odd last batch is not worth compiling for.
                 network = forward if sizes[step] == sizes[0] else self.module_
                 loss, scores, columns = self._step(network, lazy, inputs, codes, weights, report)
-                rates.append(groups[0]["lr"])
+                rates.append(optimizer.param_groups[0]["lr"])
                 losses.append(loss)
-                last.append((scores, columns))
+                watch.steps.append((scores, columns))
                 after_step()
                 if report:
                     self._report_batch("train", (inputs, codes), loss, scores)
@@ -423,7 +389,7 @@ class Net(ClassifierMixin, NeuralNet):
             if lazy is not None:
                 lazy.end_epoch()
         if not settings.may_diverge:
-            watch.note_epoch(last)
+            watch.end_epoch()
         self._record_training(losses, sizes, rates, report)
 
     def _record_training(
@@ -486,11 +452,18 @@ class Net(ClassifierMixin, NeuralNet):
             lazy.step(scale)
         return evaluations[0]
 
+    def _judge_epoch(self, valid: Rows | None, report: bool) -> None:
+        """Score the validation rows, and keep the weights if they are the best so far."""
+        if valid is not None:
+            self._validate(valid, report)
+        if self.settings.patience is not None and best_epoch(self.history) == len(self.history):
+            self.best_weights_ = copy.deepcopy(self.module_.state_dict())
+
     @torch.no_grad()
     def _validate(self, valid: Rows, report: bool) -> None:
         self.module_.eval()
         self.criterion_.eval()
-        losses, ranks = [], []
+        losses, hits, k = [], [], self.settings.validation_k
         for inputs, codes, weights in valid.batches(self.batch_size, self.device):
             if report:
                 self.notify("on_batch_begin", batch=(inputs, codes), training=False)
@@ -499,14 +472,13 @@ class Net(ClassifierMixin, NeuralNet):
             # Rows of unknown classes borrow class 0 here, and are then counted as misses.
             true = codes.clamp(min=0)
             losses.append(self.get_loss(scores, true, inputs, weights=weights))
-            ranks.append(true_ranks(scores, true))
+            hits.append(count_hits(scores, true, k))
             if report:
                 self._report_batch("valid", (inputs, codes), losses[-1], scores)
-        k, sizes = self.settings.validation_k, batch_sizes(len(valid), self.batch_size)
-        credit = (k + 1 - torch.cat(ranks).cpu().numpy()).clip(min=0) / k * (valid.y >= 0)
-        row_weights = None if valid.weights is None else valid.weights[valid.positions]
+        credit = torch.cat(hits).cpu().numpy() / k * (valid.y >= 0)
+        sizes = batch_sizes(len(valid), self.batch_size)
         mean_loss = np.average(torch.stack(losses).tolist(), weights=sizes)
-        self.history.record("valid_autkc", float(np.average(credit, weights=row_weights)))
+        self.history.record("valid_autkc", float(np.average(credit, weights=valid.y_weights)))
         self.history.record("valid_loss", float(mean_loss))
         self.history.record("valid_batch_count", len(sizes))
 

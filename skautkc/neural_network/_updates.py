@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from skautkc.neural_network._architecture import Architecture
-from skautkc.neural_network._network import Network
+from skautkc.neural_network._architecture import Network, Values
+from skautkc.neural_network._defaults import with_active_columns
+
+if TYPE_CHECKING:
+    from skautkc.neural_network._batches import Rows
 
 _YOUTH, _REFRESHED_AGE, _SETTLED_AGE = 1000, 20_000, 200_000
 _HARMLESS_ROWS = 5
@@ -27,7 +30,7 @@ class Stream:
     moments: dict[int, dict[str, Any]] = field(default_factory=dict)
     """The optimizer's state for each parameter, as torch lays it out, in arrays."""
     scaler: dict[str, float] | None = None
-    automatic: dict[str, float] = field(default_factory=dict)
+    automatic: Values = field(default_factory=dict)
     """What "auto" came to in the first call, so that a later release goes on alike."""
     weight_sum: float = 0.0
     n_rows: int = 0
@@ -85,14 +88,15 @@ class Stream:
         return replace(self, moments=moments)
 
 
-def with_columns(
-    network: Network, stream: Stream, architecture: Architecture, places: np.ndarray
-) -> tuple[Network, Stream]:
-    """The model with more sparse columns. The old ones go to `places`, and the new weigh 0."""
-    weights, n_columns = (
-        network.weights | architecture.fixed_weights(),
-        len(architecture.sparse_columns),
-    )
+def with_new_columns(
+    network: Network, stream: Stream | None, rows: "Rows", places: np.ndarray
+) -> tuple[Network, Stream | None]:
+    """The model with the columns that these rows bring, which weigh 0. The old go to `places`."""
+    if network.architecture.takes_raw_rows:
+        return network, stream
+    architecture = with_active_columns(network.architecture, rows.inputs, rows.positions, places)
+    weights = network.weights | architecture.fixed_weights()
+    n_columns = len(architecture.sparse_columns)
 
     def widened(values: np.ndarray) -> np.ndarray:
         wider = np.zeros((n_columns, *values.shape[1:]), values.dtype)
@@ -102,17 +106,16 @@ def with_columns(
     if network.architecture.is_ours and n_columns > len(places):
         first = f"{network.architecture.layer_names[0]}.weight"
         weights[first] = widened(weights[first])
-        stream = stream.with_moments(lambda at, moment: moment if at else widened(moment))
+        stream = stream and stream.with_moments(lambda at, one: one if at else widened(one))
     return Network(architecture, weights), stream
 
 
-def with_classes(
-    network: Network, stream: Stream, n_classes: int, places: np.ndarray
-) -> tuple[Network, Stream]:
+def with_classes(network: Network, stream: Stream, is_added: np.ndarray) -> tuple[Network, Stream]:
     """A new class starts as the mean of the old ones, so it is never the first choice untrained."""
     from skautkc._tensors import weights_of
     from skautkc.neural_network._modules import build_module, probe_scores
 
+    n_classes, places = len(is_added), np.flatnonzero(~is_added)
     architecture = replace(network.architecture, n_classes=n_classes)
     blank, old = build_module(architecture), network.weights
     shapes = {name: tuple(weight.shape) for name, weight in weights_of(blank).items()}
@@ -120,20 +123,16 @@ def with_classes(
         raise ValueError(_CANNOT_WIDEN)
     wider = Network(architecture, {n: _spread(old[n], shapes[n], places) for n in old})
     if architecture.module is not None and architecture.backbone is None:
-        before, after = (
-            probe_scores(network.architecture, old),
-            probe_scores(architecture, wider.weights),
-        )
+        before, after = probe_scores(network), probe_scores(wider)
         if after.shape[1] != n_classes or not np.allclose(after[:, places], before, 1e-4, 1e-5):
             raise ValueError(_CANNOT_WIDEN)
     trained = [tuple(parameter.shape) for parameter in blank.parameters()]
     stream = stream.with_moments(
         lambda at, moment: _spread(moment, trained[at][: moment.ndim], places)
     )
-    # The rate must be high enough again to learn a class.
-    age, is_added = min(stream.age, _REFRESHED_AGE), ~np.isin(np.arange(n_classes), places)
     if stream.is_added is not None and not stream.rows_since_added[0]:
         is_added[places] = stream.is_added  # several calls in a row are like one
+    age = min(stream.age, _REFRESHED_AGE)  # the rate must be high enough again to learn a class
     return wider, replace(stream, age=age, is_added=is_added, rows_since_added=(0, 0))
 
 

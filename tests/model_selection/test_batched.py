@@ -24,7 +24,7 @@ from skautkc._columns import Encoder
 from skautkc.losses import AUTKCLoss, MixedLoss
 from skautkc.metrics import make_multi_scorer
 from skautkc.model_selection import BatchedGridSearchCV
-from skautkc.neural_network import _candidates
+from skautkc.neural_network import _stacking
 from skautkc.plotting import SensitivityDisplay
 from tests.networks import UsersNet
 from tests.tickets import tickets
@@ -97,7 +97,7 @@ def test_frames_and_sparse_rows_with_weights(kind, hidden):
 
 @pytest.mark.parametrize("capacity", [(1, 1), (3, 5)])
 def test_a_group_that_is_cut_gives_the_same(capacity):
-    with mock.patch.object(_candidates, "estimate_capacity", return_value=capacity):
+    with mock.patch.object(_stacking, "estimate_capacity", return_value=capacity):
         assert_same_results(*both(small(), GRID))
 
 
@@ -110,7 +110,7 @@ def test_each_candidate_gets_the_length_that_it_would_choose_alone():
 
 
 def test_the_warm_up_is_shared(epochs):
-    with mock.patch.object(_candidates, "estimate_capacity", return_value=(1, 9)):
+    with mock.patch.object(_stacking, "estimate_capacity", return_value=(1, 9)):
         search = BatchedGridSearchCV(small(cross_entropy_epochs=3), {"k": [1, 2, 3]}, cv=ONE_SPLIT)
         search.set_params(refit=False).fit(X, Y)
     assert epochs == [1, 2, 3, 4, 4, 4]

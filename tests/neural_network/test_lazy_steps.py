@@ -11,7 +11,7 @@ from skautkc import AUTKCClassifier
 from skautkc.losses import AUTKCLoss
 from skautkc.model_selection import BatchedGridSearchCV
 from skautkc.neural_network._batches import SparseRows
-from skautkc.neural_network._lazy_steps import _gradient_of_rows, _LazyRows, _Step
+from skautkc.neural_network._optimizers import _gradient_of_rows, _LazyRows, _Step
 from tests.stored.checkpoints import fit_until
 from tests.terms import term_rows
 
@@ -33,7 +33,7 @@ def test_the_kernel_and_torch_take_the_same_steps(step):
     start = torch.tensor(random.normal(size=(30, 4)), dtype=torch.float32)
     kernel, plain = _LazyRows(start.clone(), {}), _LazyRows(start.clone(), {})
     for _ in range(5):
-        batch = sparse.random_array((6, 30), density=0.15, format="csr", rng=random)
+        batch = sparse.random_array((6, 30), density=0.15, format="csr", random_state=random)
         batch.data[::3] = 0  # as dropout leaves them
         parts = (batch.indices.astype(int), batch.indptr[:-1].astype(int), batch.data.astype("f"))
         entries = SparseRows(*map(torch.tensor, parts))
