@@ -6,6 +6,7 @@ from skautkc.plotting._history import HistoryDisplay
 from skautkc.plotting._ranking import RankingDisplay
 from skautkc.plotting._sensitivity import SensitivityDisplay
 
+# Each display's class has defaults for the options that an old pickle of it may lack.
 __all__ = [
     "AcceptanceDisplay",
     "HistoryDisplay",

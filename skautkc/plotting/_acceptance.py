@@ -1,6 +1,7 @@
 """The accuracy of the rows that are accepted, against their share."""
 
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,17 +14,13 @@ from skautkc._validation import check_number, find_columns
 from skautkc.metrics import predict_top_k
 from skautkc.plotting import _matplotlib as mpl
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
-
 Curve: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-_CURVE_ID = "acceptance"
 # Below this share, single errors throw the curve about, so the view need not hold it.
 _NOISY_SHARE = 0.05
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AcceptanceDisplay:
     """How accurate the accepted rows are as more of them are accepted, the surest first.
 
@@ -35,9 +32,9 @@ class AcceptanceDisplay:
     thresholds, share, accuracy : array-like of shape (n_thresholds,)
         Falling probabilities, the share of rows that reach each, and the accuracy of those rows.
     threshold : float, default=None
-        The chosen one, whose point is marked.
+        Mark the point at which rows with at least this probability are accepted.
     target_accuracy : float, default=None
-        Drawn as a line.
+        Draw a line at this accuracy.
     name : str, default=None
         The model's name in the legend.
     broader : tuple of three arrays, default=None
@@ -61,30 +58,21 @@ class AcceptanceDisplay:
 
     __module__ = "skautkc.plotting"
 
-    broader: Curve | None = None  # for displays that were pickled without it
+    thresholds: np.ndarray
+    share: np.ndarray
+    accuracy: np.ndarray
+    threshold: float | None = None
+    target_accuracy: float | None = None
+    name: str | None = None
+    broader: Curve | None = None
 
-    def __init__(
-        self,
-        *,
-        thresholds: ArrayLike,
-        share: ArrayLike,
-        accuracy: ArrayLike,
-        threshold: float | None = None,
-        target_accuracy: float | None = None,
-        name: str | None = None,
-        broader: Curve | None = None,
-    ) -> None:
-        self.thresholds = np.asarray(thresholds, dtype=float)
-        self.share = np.asarray(share, dtype=float)
-        self.accuracy = np.asarray(accuracy, dtype=float)
-        if threshold is not None and threshold != np.inf:
-            check_number(threshold, "threshold")
-        if target_accuracy is not None:
-            check_number(target_accuracy, "target_accuracy", above=0, at_most=1)
-        self.threshold = threshold
-        self.target_accuracy = target_accuracy
-        self.name = name
-        self.broader = broader
+    def __post_init__(self) -> None:
+        curve = [self.thresholds, self.share, self.accuracy]
+        self.thresholds, self.share, self.accuracy = (np.asarray(part, float) for part in curve)
+        if self.threshold is not None and self.threshold != np.inf:
+            check_number(self.threshold, "threshold")
+        if self.target_accuracy is not None:
+            check_number(self.target_accuracy, "target_accuracy", above=0, at_most=1)
 
     @classmethod
     def from_estimator(
@@ -94,7 +82,7 @@ class AcceptanceDisplay:
         y: ArrayLike,
         *,
         name: str | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
         **line_options: Any,
     ) -> Self:
         """Plot a fitted classifier that has `predict_proba`, on rows that it did not train on.
@@ -109,27 +97,28 @@ class AcceptanceDisplay:
         name : str, default=None
             By default, the name of the classifier's class.
         ax, **line_options
-            As in :meth:`from_predictions`.
+            As in :meth:`plot`.
 
         Returns
         -------
         AcceptanceDisplay
         """
-        final, options = final_estimator(estimator), {}
+        final, marks = final_estimator(estimator), {}
         if hasattr(final, "decide"):
-            detailed, *others = final._outcomes(input_of_step(estimator, X), y)
-            options = {"threshold": final.threshold_, "target_accuracy": final.target_accuracy}
-            options["broader"] = _measure_levels(*others[0]) if others else None
-            confidence, is_right = (column[:, 0] for column in detailed)
-            curve = _measure(confidence, is_right, above=0)
+            outcomes = final._outcomes(input_of_step(estimator, X), y)
+            (thresholds, share, accuracy), *broader = (_measure(*one, above=0) for one in outcomes)
+            marks = {"threshold": final.threshold_, "target_accuracy": final.target_accuracy}
+            marks["broader"] = broader[0] if broader else None
             final = final_estimator(final.estimator_)
         else:
             classes = fitted_classes(estimator)
             truth = match_labels(y, classes, len(classes), allow_all_unseen=True)
             labels, chances = predict_top_k(estimator, X, 1, response_method="predict_proba")
             check_same_length(len(truth.codes), len(labels), "X")
-            curve = _measure(chances[:, 0], find_columns(labels[:, 0], classes) == truth.columns)
-        display = cls(**curve, **options, name=type(final).__name__ if name is None else name)
+            is_right = find_columns(labels[:, 0], classes) == truth.columns
+            thresholds, share, accuracy = _measure(chances, is_right[:, None])
+        name = type(final).__name__ if name is None else name
+        display = cls(thresholds=thresholds, share=share, accuracy=accuracy, name=name, **marks)
         return display.plot(ax, **line_options)
 
     @classmethod
@@ -142,7 +131,7 @@ class AcceptanceDisplay:
         threshold: float | None = None,
         target_accuracy: float | None = None,
         name: str | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
         **line_options: Any,
     ) -> Self:
         """Plot a matrix of probabilities. A row's label is its first most probable column.
@@ -153,46 +142,40 @@ class AcceptanceDisplay:
             As in :func:`~skautkc.metrics.autkc_score`.
         y_proba : array-like of shape (n_samples, n_classes)
             Probabilities, because the raw scores of different rows cannot be compared.
-        threshold : float, default=None
-            Mark the point at which rows with at least this probability are accepted.
-        target_accuracy : float, default=None
-            Draw a line at this accuracy.
-        name : str, default=None
-            The model's name in the legend.
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
-        **line_options
-            Passed to matplotlib's `plot`.
+        threshold, target_accuracy, name
+            As in :class:`AcceptanceDisplay`.
+        ax, **line_options
+            As in :meth:`plot`.
 
         Returns
         -------
         AcceptanceDisplay
         """
         proba, truth = read_probabilities(y_true, y_proba, labels)
-        curve = _measure(proba.max(axis=1), proba.argmax(axis=1) == truth.columns)
-        display = cls(**curve, threshold=threshold, target_accuracy=target_accuracy, name=name)
+        is_right = proba.argmax(axis=1) == truth.columns
+        thresholds, share, accuracy = _measure(proba.max(axis=1, keepdims=True), is_right[:, None])
+        marks: dict[str, Any] = {"threshold": threshold, "target_accuracy": target_accuracy}
+        display = cls(thresholds=thresholds, share=share, accuracy=accuracy, name=name, **marks)
         return display.plot(ax, **line_options)
 
-    def plot(self, ax: "Axes | None" = None, **line_options: Any) -> Self:
+    def plot(self, ax: "mpl.Axes | None" = None, **line_options: Any) -> Self:
         """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
         ax = mpl.axes_or_new(ax)
-        n_drawn = sum((line.get_gid() or "").startswith(_CURVE_ID) for line in ax.lines)
-        style: dict[str, Any] = {
-            "color": mpl.COLOURS[n_drawn % len(mpl.COLOURS)],
-            "gid": f"{_CURVE_ID}-{n_drawn}",
-        }
+        n_drawn = len(mpl.lines_of_kind(ax, "acceptance"))
         curves = [(self.thresholds, self.share, self.accuracy)]
         title = None if self.name is None else mpl.literal(self.name, 45)
+        colour = mpl.COLOURS[n_drawn % len(mpl.COLOURS)]
+        style: dict[str, Any] = {"color": colour, "gid": f"acceptance-{n_drawn}"}
         self.line_, self.point_ = self._draw(ax, curves[0], title, "accepts", style)
         self.line_.set(**line_options)
+        if self.point_ is not None:
+            self.point_.set_color(self.line_.get_color())
         self.broader_line_ = self.broader_point_ = None
         if self.broader is not None:
             curves.append(self.broader)
             style = {"color": self.line_.get_color(), "linestyle": ":"}
             drawn = self._draw(ax, self.broader, "with broader codes", "answers", style)
             self.broader_line_, self.broader_point_ = drawn
-        if self.point_ is not None:
-            self.point_.set_color(self.line_.get_color())
         lowest = min(
             accuracy[share >= min(_NOISY_SHARE, share.max(initial=0))].min(initial=1)
             for _, share, accuracy in curves
@@ -208,14 +191,13 @@ class AcceptanceDisplay:
         ax.set(xlim=(0, 1.02), ylim=(bottom, 1 + 0.04 * (1 - bottom)))
         ax.set(xlabel="Share of rows accepted", ylabel="Accuracy of the accepted rows")
         mpl.tidy(ax)
-        families = mpl.font_families(ax.get_legend_handles_labels()[1])
-        ax.legend(loc="lower left", prop={"family": families})
+        mpl.legend(ax, "lower left")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
     def _draw(
-        self, ax: "Axes", curve: Curve, title: str | None, verb: str, style: dict[str, Any]
-    ) -> tuple["Line2D", "Line2D | None"]:
+        self, ax: "mpl.Axes", curve: Curve, title: str | None, verb: str, style: dict[str, Any]
+    ) -> tuple["mpl.Line2D", "mpl.Line2D | None"]:
         thresholds, share, accuracy = curve
         # Few distinct probabilities allow only these points, not the line between them.
         (line,) = ax.plot(share, accuracy, marker="." if len(share) < 30 else "", **style)
@@ -230,26 +212,17 @@ class AcceptanceDisplay:
         return line, point
 
 
-def _measure(confidence: np.ndarray, is_right: np.ndarray, above: float = -1) -> dict[str, Any]:
-    order = np.argsort(-confidence.astype(float))[: np.sum(confidence > above)]
-    falling = confidence[order].astype(float)
-    counts = np.flatnonzero(np.diff(falling, append=-np.inf)) + 1
-    return {
-        "thresholds": falling[counts - 1],
-        "share": counts / len(confidence),
-        "accuracy": is_right[order].cumsum()[counts - 1] / counts,
-    }
+def _measure(chances: np.ndarray, is_right: np.ndarray, above: float = -1) -> Curve:
+    """The curve of each row's answers, which have a column each, the broadest first.
 
-
-def _measure_levels(chances: np.ndarray, is_right: np.ndarray) -> Curve:
-    """A row's answer is the last of its columns that reaches the threshold."""
-    rows, levels = np.nonzero(chances)
+    A row's answer is the last that reaches the threshold, of those with a chance `above` this.
+    """
+    rows, levels = np.nonzero(chances > above)
+    answers, right = chances[rows, levels].astype(float), is_right[rows, levels].astype(float)
     is_first = np.diff(rows, prepend=-1) > 0
-    right = is_right[rows, levels].astype(float)
     # As the threshold falls, each answer takes the place of the broader one before it.
     gains = np.where(is_first, right, np.diff(right, prepend=0))
-    order = np.argsort(-chances[rows, levels], kind="stable")
-    falling = chances[rows, levels][order]
-    ends = np.flatnonzero(np.diff(falling, append=-np.inf))
+    order = np.argsort(-answers, kind="stable")
+    ends = np.flatnonzero(np.diff(answers[order], append=-np.inf))
     counts = is_first[order].cumsum()[ends]
-    return falling[ends], counts / len(chances), gains[order].cumsum()[ends] / counts
+    return answers[order][ends], counts / len(chances), gains[order].cumsum()[ends] / counts

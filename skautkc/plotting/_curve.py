@@ -1,6 +1,7 @@
 """Top-k accuracy against k."""
 
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,13 +23,8 @@ from skautkc._warn import warn_user
 from skautkc.metrics._intervals import Sample
 from skautkc.plotting import _matplotlib as mpl
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-# Marks our curves, so that the next one on the same axes can take another colour.
-_CURVE_ID, _GAIN_ID = "top-k-curve", "top-k-gain"
-
-
+@dataclass(kw_only=True, eq=False, repr=False)
 class TopKCurveDisplay:
     """The top-k curve with its area shaded, or its gain over a baseline's curve.
 
@@ -70,28 +66,18 @@ class TopKCurveDisplay:
 
     __module__ = "skautkc.plotting"
 
-    # For displays that were pickled without them.
+    curve: np.ndarray
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    name: str | None = None
+    is_gain: bool = False
     baseline_name: str | None = None
     average: Average = "micro"
 
-    def __init__(
-        self,
-        *,
-        curve: ArrayLike,
-        low: ArrayLike | None = None,
-        high: ArrayLike | None = None,
-        name: str | None = None,
-        is_gain: bool = False,
-        baseline_name: str | None = None,
-        average: Average = "micro",
-    ) -> None:
-        self.curve = np.asarray(curve, dtype=float)
-        self.low = None if low is None else np.asarray(low, dtype=float)
-        self.high = None if high is None else np.asarray(high, dtype=float)
-        self.name = name
-        self.is_gain = is_gain
-        self.baseline_name = baseline_name
-        self.average = average
+    def __post_init__(self) -> None:
+        self.curve = np.asarray(self.curve, dtype=float)
+        self.low = None if self.low is None else np.asarray(self.low, dtype=float)
+        self.high = None if self.high is None else np.asarray(self.high, dtype=float)
         self.cutoffs = np.arange(1, len(self.curve) + 1)
         self.autkc = float(self.curve.mean())
 
@@ -111,7 +97,7 @@ class TopKCurveDisplay:
         ties: Ties = "pessimistic",
         response_method: ResponseMethod = "auto",
         name: str | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
         baseline_name: str | None = None,
         **line_options: Any,
     ) -> Self:
@@ -136,17 +122,13 @@ class TopKCurveDisplay:
         TopKCurveDisplay
         """
         _check_options(k, average, ties, confidence_level, groups)
-        ranks = rank_with_estimator(estimator, X, y, response_method)
-        rival = None if baseline is None else rank_with_estimator(baseline, X, y, response_method)
-        _warn_of_unknown_labels(ranks, "estimator")
-        if rival is not None:
-            _warn_of_unknown_labels(rival, "baseline")
+        ranks = _rank(estimator, X, y, response_method, "estimator")
+        rival = None if baseline is None else _rank(baseline, X, y, response_method, "baseline")
         arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
         name = type(final_estimator(estimator)).__name__ if name is None else name
         if baseline is not None and baseline_name is None:
             baseline_name = type(final_estimator(baseline)).__name__
-        display = cls(**arrays, name=name, baseline_name=baseline_name)
-        return display.plot(ax, **line_options)
+        return cls(**arrays, name=name, baseline_name=baseline_name).plot(ax, **line_options)
 
     @classmethod
     def from_predictions(
@@ -163,7 +145,7 @@ class TopKCurveDisplay:
         average: Average = "micro",
         ties: Ties = "pessimistic",
         name: str | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
         baseline_name: str | None = None,
         **line_options: Any,
     ) -> Self:
@@ -185,10 +167,8 @@ class TopKCurveDisplay:
             For the band, as in :func:`~skautkc.metrics.autkc_interval`.
         name, baseline_name : str, default=None
             The models' names in the legend.
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
-        **line_options
-            Passed to matplotlib's `plot`.
+        ax, **line_options
+            As in :meth:`plot`.
 
         Returns
         -------
@@ -198,20 +178,18 @@ class TopKCurveDisplay:
         ranks = rank_true_labels(y_true, y_score, labels)
         rival = None if baseline is None else rank_rival(ranks, baseline, "baseline")
         arrays = _measure(ranks, rival, k, confidence_level, groups, sample_weight, average, ties)
-        display = cls(**arrays, name=name, baseline_name=baseline_name)
-        return display.plot(ax, **line_options)
+        return cls(**arrays, name=name, baseline_name=baseline_name).plot(ax, **line_options)
 
-    def plot(self, ax: "Axes | None" = None, **line_options: Any) -> Self:
+    def plot(self, ax: "mpl.Axes | None" = None, **line_options: Any) -> Self:
         """Draw on `ax`, or in a new figure. `line_options` go to matplotlib's `plot`."""
         ax = mpl.axes_or_new(ax)
-        own_id, other_id = (_GAIN_ID, _CURVE_ID) if self.is_gain else (_CURVE_ID, _GAIN_ID)
-        drawn = [(line.get_gid() or "").rpartition("-")[0] for line in ax.lines]
-        if other_id in drawn:
+        kind, other_kind = ("gain", "curve") if self.is_gain else ("curve", "gain")
+        if mpl.lines_of_kind(ax, f"top-k-{other_kind}"):
             raise ValueError(
                 "A top-k curve and a gain over a baseline have different y axes, and ax already "
                 "shows the other kind. Pass another ax."
             )
-        n_drawn = drawn.count(own_id)
+        n_drawn = len(mpl.lines_of_kind(ax, f"top-k-{kind}"))
         (self.line_,) = ax.plot(
             self.cutoffs,
             self.curve,
@@ -220,7 +198,7 @@ class TopKCurveDisplay:
             markersize=4.5,
             markevery=1 + (len(self.curve) - 1) // 25,
             label=self._legend_entry(),
-            gid=f"{own_id}-{n_drawn}",
+            gid=f"top-k-{kind}-{n_drawn}",
         )
         self.line_.set(**line_options)
         fill: dict[str, Any] = {"facecolor": self.line_.get_color(), "linewidth": 0}
@@ -243,11 +221,8 @@ class TopKCurveDisplay:
         ax.set(xlabel="k", ylabel="Gain in top-k accuracy" if self.is_gain else "Top-k accuracy")
         mpl.whole_number_ticks(ax.xaxis)
         mpl.tidy(ax)
-        families = mpl.font_families(ax.get_legend_handles_labels()[1])
-        if not self.is_gain:
-            ax.legend(loc="lower right", prop={"family": families})
-        else:  # A gain can peak anywhere, so the legend gets room of its own.
-            legend = ax.legend(loc="upper right", prop={"family": families})
+        legend = mpl.legend(ax, "upper right" if self.is_gain else "lower right")
+        if self.is_gain:  # A gain can peak anywhere, so the legend gets room of its own.
             bottom, top = ax.get_ylim()
             share = min(legend.get_window_extent().height / ax.bbox.height + 0.03, 0.6)
             ax.set_ylim(top=bottom + (top - bottom) / (1 - share), auto=None)
@@ -273,13 +248,16 @@ def _check_options(
         raise ValueError("groups only affects the band: also pass confidence_level=0.95.")
 
 
-def _warn_of_unknown_labels(ranks: Ranks, model: str) -> None:
-    unknown = ranks.truth.without_column()
-    if len(unknown):
+def _rank(
+    model: BaseEstimator, X: Inputs, y: ArrayLike, response_method: ResponseMethod, role: str
+) -> Ranks:
+    ranks = rank_with_estimator(model, X, y, response_method)
+    if len(unknown := ranks.truth.without_column()):
         warn_user(
-            f"y has labels that the {model} was not trained on: {list_labels(unknown)}. Their "
+            f"y has labels that the {role} was not trained on: {list_labels(unknown)}. Their "
             "rows count as misses at every k."
         )
+    return ranks
 
 
 def _measure(

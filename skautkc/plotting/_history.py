@@ -1,16 +1,13 @@
 """What happened in each epoch of training."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from skautkc._ranking.estimators import final_estimator
 from skautkc.plotting import _matplotlib as mpl
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class HistoryDisplay:
@@ -68,7 +65,7 @@ class HistoryDisplay:
         self.best_epoch = best_epoch
 
     @classmethod
-    def from_estimator(cls, estimator: BaseEstimator, *, ax: "Axes | None" = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: "mpl.Axes | None" = None) -> Self:
         """Plot the history of a fitted neural classifier, also inside a Pipeline or a search.
 
         Parameters
@@ -89,7 +86,7 @@ class HistoryDisplay:
             )
         return cls(history=final.history_, best_epoch=getattr(final, "best_epoch_", None)).plot(ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: "mpl.Axes | None" = None) -> Self:
         """Draw in the space of the subplot `ax`, or in a new figure."""
         validated = ~np.isnan(self.valid_autkc)
         heights = [3, 3, 2] if validated.any() else [3, 2]
@@ -118,7 +115,7 @@ class HistoryDisplay:
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
-    def _draw_losses(self, ax: "Axes") -> dict[str, "Axes"]:
+    def _draw_losses(self, ax: "mpl.Axes") -> dict[str, "mpl.Axes"]:
         axes = {}
         if self.in_warmup.any():
             axes["warmup_loss"] = ax
@@ -133,7 +130,7 @@ class HistoryDisplay:
             panel.margins(y=0.1)
         return axes
 
-    def _mark_restored_epoch(self, panels: list["Axes"], epoch: int) -> None:
+    def _mark_restored_epoch(self, panels: list["mpl.Axes"], epoch: int) -> None:
         for panel in panels:
             panel.axvline(epoch, color=mpl.COLOURS[3], linewidth=1.5, zorder=1.8)
         # Above the second panel, where it cannot meet the text for the end of the warm-up.
@@ -147,14 +144,14 @@ class HistoryDisplay:
         )
 
     def _draw(
-        self, ax: "Axes", values: np.ndarray, rows: np.ndarray | slice, label: str, colour: str
+        self, ax: "mpl.Axes", values: np.ndarray, rows: np.ndarray | slice, label: str, colour: str
     ) -> None:
         ax.plot(self.epochs[rows], values[rows], color=colour, marker="o", markersize=2.5)
         ax.set_ylabel(label, color=colour)
         mpl.plain_y_numbers(ax)
 
 
-def _split(ax: "Axes", heights: list[int]) -> list["Axes"]:
+def _split(ax: "mpl.Axes", heights: list[int]) -> list["mpl.Axes"]:
     """Shrink `ax` to the top of its space, and fill the rest with panels that share its x axis."""
     space = ax.get_subplotspec()
     if space is None:

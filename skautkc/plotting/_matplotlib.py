@@ -12,6 +12,8 @@ from skautkc._ranking.labels import printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -54,6 +56,16 @@ def plain_y_numbers(ax: "Axes") -> None:
 def whole_number_ticks(axis: "Axis") -> None:
     locator = pyplot().MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
     axis.set_major_locator(locator)
+
+
+def lines_of_kind(ax: "Axes", kind: str) -> list["Line2D"]:
+    """Earlier displays' lines, whose gid is "kind-number", so that the next takes a new colour."""
+    return [line for line in ax.lines if (line.get_gid() or "").rpartition("-")[0] == kind]
+
+
+def legend(ax: "Axes", place: str) -> "Legend":
+    """A legend in fonts that have the characters of users' names."""
+    return ax.legend(loc=place, prop={"family": font_families(ax.get_legend_handles_labels()[1])})
 
 
 def literal(label: object, width: int = 60) -> str:

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,8 +34,7 @@ from skautkc.metrics import predict_top_k
 from skautkc.plotting import _matplotlib as mpl
 from skautkc.plotting._images import are_images, are_strings, check_images, pixels
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+Entry = TypeVar("Entry")
 
 _MOST_ROWS, _MOST_LABELS, _MOST_TITLE_LINES = 24, 30, 8
 _TITLE_LINE_INCHES, _CAPTION_INCHES = 0.15, 0.25
@@ -43,6 +43,7 @@ _FONT_SIZE, _LINE_INCHES, _CHARS_PER_INCH, _WIDEST_INCHES = 9, 0.22, 14, 12.5
 _TRUE_COLOUR, _OTHER_COLOUR = "#F5CF80", "#CFE6F5"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RankingDisplay:
     """For each of a few rows, bars for its best labels, with the true one marked.
 
@@ -61,7 +62,9 @@ class RankingDisplay:
     true_ranks : ndarray of shape (n_samples,), default=None
         As from :func:`~skautkc.metrics.true_label_rank`.
     images : uint8 array of shape (n_samples, height, width, channels) or paths, default=None
+        An image to show beside each row.
     titles : sequence of str, default=None
+        A title for each row. A long one is wrapped, and cut after eight lines.
     top_probabilities : ndarray of shape (n_samples, k), None or "auto", default="auto"
         Drawn in place of `top_scores`. "auto" is `top_scores` if they could be probabilities.
 
@@ -83,36 +86,29 @@ class RankingDisplay:
 
     __module__ = "skautkc.plotting"
 
-    # For displays that were pickled without it.
+    top_labels: np.ndarray
+    top_scores: np.ndarray
+    true_labels: Sequence[str] | None = None
+    true_ranks: np.ndarray | None = None
+    images: Inputs = None
+    titles: Sequence[str] | None = None
     top_probabilities: np.ndarray | Literal["auto"] | None = "auto"
 
-    def __init__(
-        self,
-        *,
-        top_labels: np.ndarray,
-        top_scores: np.ndarray,
-        true_labels: Sequence[str] | None = None,
-        true_ranks: np.ndarray | None = None,
-        images: Inputs = None,
-        titles: Sequence[str] | None = None,
-        top_probabilities: np.ndarray | Literal["auto"] | None = "auto",
-    ) -> None:
-        for name, given in {"images": images, "titles": titles}.items():
-            if isinstance(given, str | os.PathLike):
-                raise ValueError(f"{name} must have one entry for each row: put it in a list.")
-        self.top_labels = top_labels
-        self.top_scores = top_scores
-        self.top_probabilities = top_probabilities
-        self.true_labels = None if true_labels is None else list(true_labels)
-        self.true_ranks = true_ranks
-        self.images = None if images is None else check_images(images)
-        self.titles = None if titles is None else list(titles)
-        for name, values in {"images": self.images, "titles": self.titles}.items():
-            if values is not None and len(values) != len(top_labels):
-                raise ValueError(
-                    f"{name} must have one entry for each of the {len(top_labels)} rows, got "
-                    f"{len(values)}."
-                )
+    def __post_init__(self) -> None:
+        self.true_labels = None if self.true_labels is None else list(self.true_labels)
+        if self.images is not None:
+            self.images = check_images(self._one_for_each_row(self.images, "images"))
+        if self.titles is not None:
+            self.titles = self._one_for_each_row(self.titles, "titles")
+
+    def _one_for_each_row(self, given: Iterable[Entry], name: str) -> list[Entry]:
+        if isinstance(given, str | os.PathLike):
+            raise ValueError(f"{name} must have one entry for each row: put it in a list.")
+        if len(entries := list(given)) != (n_rows := len(self.top_labels)):
+            raise ValueError(
+                f"{name} must have one entry for each of the {n_rows} rows, got {len(entries)}."
+            )
+        return entries
 
     @classmethod
     def from_estimator(
@@ -126,7 +122,7 @@ class RankingDisplay:
         target_names: ArrayLike | None = None,
         images: Inputs = None,
         titles: Sequence[str] | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
         ties: Ties = "pessimistic",
     ) -> Self:
         """Plot what a fitted classifier, Pipeline or search predicts for the rows of `X`.
@@ -150,8 +146,7 @@ class RankingDisplay:
         RankingDisplay
         """
         X = list(X) if isinstance(X, Iterator) else X
-        _check_size(count_rows(X) or 0, k)
-        check_options(ties=ties)
+        _check_options(count_rows(X) or 0, k, ties)
         classes = fitted_classes(estimator)
         ranked, ordered = predict_top_k(estimator, X, len(classes), response_method=response_method)
         order = find_columns(ranked.ravel(), classes).reshape(ranked.shape)
@@ -179,7 +174,7 @@ class RankingDisplay:
         target_names: ArrayLike | None = None,
         images: Inputs = None,
         titles: Sequence[str] | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
         ties: Ties = "pessimistic",
     ) -> Self:
         """Plot a few rows of a matrix of scores.
@@ -196,10 +191,8 @@ class RankingDisplay:
             The label of each column, as in :func:`~skautkc.metrics.autkc_score`.
         target_names : array-like of shape (n_classes,), default=None
             A name for each column, to show in place of its label.
-        images : uint8 array of shape (n_samples, height, width, channels) or paths, default=None
-            An image to show beside each row.
-        titles : sequence of str, default=None
-            A title for each row. A long one is wrapped, and cut after eight lines.
+        images, titles
+            As in :class:`RankingDisplay`.
         ax : matplotlib Axes, default=None
             The space that the panels share. None makes a new figure.
         ties : {"pessimistic", "optimistic", "expected"}, default="pessimistic"
@@ -210,8 +203,7 @@ class RankingDisplay:
         RankingDisplay
         """
         scores = check_scores(y_score)
-        _check_size(len(scores), k)
-        check_options(ties=ties)
+        _check_options(len(scores), k, ties)
         refuse_nan(scores)
         if y_true is not None:
             scores, truth = read_scores(y_true, y_score, labels, allow_all_unseen=True)
@@ -229,7 +221,7 @@ class RankingDisplay:
         )
         return cls(**arrays, images=images, titles=titles).plot(ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: "mpl.Axes | None" = None) -> Self:
         """Draw in the space of `ax`, or in a new figure."""
         pictures = [] if self.images is None else list(map(pixels, self.images))
         n_rows, k = self.top_labels.shape
@@ -253,7 +245,7 @@ class RankingDisplay:
         frame.set_axis_off()
         font_size = _FONT_SIZE * scale
 
-        def inset(*box: float) -> "Axes":
+        def inset(*box: float) -> "mpl.Axes":
             panel = frame.inset_axes(tuple(np.divide(box, np.tile(size, 2))))
             panel.set_axis_off()
             panel.set_in_layout(False)
@@ -270,11 +262,8 @@ class RankingDisplay:
             self._draw_row(panel, row, bars_width, font_size)
             panel.set_ylim(n_lines - 0.5, -0.5)
             if titles[row]:
-                style: dict[str, Any] = {
-                    "size": font_size,
-                    "family": mpl.font_families(titles[row]),
-                }
-                panel.set_title("\n".join(titles[row]), loc="left", pad=4, color="0.35", **style)
+                font: dict[str, Any] = {"size": font_size, "family": mpl.font_families(titles[row])}
+                panel.set_title("\n".join(titles[row]), loc="left", pad=4, color="0.35", **font)
             self.axes_.append(panel)
         caption = "Predicted probabilities"
         if self._probabilities() is None:
@@ -307,7 +296,7 @@ class RankingDisplay:
             return ""
         return f"rank {rank:.10g}" if math.isfinite(rank) else "unknown"
 
-    def _draw_row(self, ax: "Axes", row: int, inches: float, font_size: float) -> None:
+    def _draw_row(self, ax: "mpl.Axes", row: int, inches: float, font_size: float) -> None:
         def write(line: int, label: str, mark: str, number: str, colour: str | None = None) -> None:
             # At a screen's resolution, letters come out a little wider than their outlines.
             room = 0.9 * inches - mpl.text_inches(f" ✓{number}", _FONT_SIZE)
@@ -329,7 +318,7 @@ class RankingDisplay:
             write(k, self.true_labels[row], " ✓", note, "#A34700")
 
 
-def _check_size(n_rows: int, k: int) -> None:
+def _check_options(n_rows: int, k: int, ties: Ties) -> None:
     if n_rows > _MOST_ROWS:
         raise ValueError(
             f"RankingDisplay draws a panel for each row, at most {_MOST_ROWS}, but got {n_rows}. "
@@ -337,9 +326,12 @@ def _check_size(n_rows: int, k: int) -> None:
         )
     if check_count(k, "k") > _MOST_LABELS:
         raise ValueError(f"RankingDisplay shows at most {_MOST_LABELS} labels a row, got k={k}.")
+    check_options(ties=ties)
 
 
-def _arrange(n_panels: int, width: float, height: float, ax: "Axes | None") -> tuple[int, float]:
+def _arrange(
+    n_panels: int, width: float, height: float, ax: "mpl.Axes | None"
+) -> tuple[int, float]:
     """How many panels go side by side, and how much their text must shrink to fit in `ax`."""
     if ax is None:
         return min(math.ceil(math.sqrt(n_panels)), max(int(_WIDEST_INCHES / width), 1)), 1.0

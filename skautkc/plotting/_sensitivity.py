@@ -3,24 +3,22 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from skautkc._validation import check_choice
 from skautkc._warn import warn_user
 from skautkc.plotting import _matplotlib as mpl
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # A reader can guess a number between two labels, but not a name.
 _MOST_NUMBERS, _MOST_NAMES = 16, 28
 _LABEL_WIDTH = 30
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SensitivityDisplay:
     """A box of scores for each value of a searched parameter, with the candidates as points.
 
@@ -66,29 +64,20 @@ class SensitivityDisplay:
 
     __module__ = "skautkc.plotting"
 
-    # For displays that were pickled without them.
-    spreads: list[np.ndarray] | None = None
-    n_failed: list[int] | None = None
+    param_name: str
+    param_values: Sequence[object]
+    scores: Sequence[np.ndarray]
+    score_name: str = "score"
+    spreads: Sequence[np.ndarray] | None = None
+    n_failed: Sequence[int] | None = None
     best: tuple[int, int] | None = None
 
-    def __init__(
-        self,
-        *,
-        param_name: str,
-        param_values: Sequence[object],
-        scores: Sequence[ArrayLike],
-        score_name: str = "score",
-        spreads: Sequence[ArrayLike] | None = None,
-        n_failed: Sequence[int] | None = None,
-        best: tuple[int, int] | None = None,
-    ) -> None:
-        self.param_name = param_name
-        self.param_values = list(param_values)
-        self.scores = [np.asarray(group, dtype=float) for group in scores]
-        self.score_name = score_name
-        self.spreads = None if spreads is None else [np.asarray(s, dtype=float) for s in spreads]
-        self.n_failed = None if n_failed is None else list(n_failed)
-        self.best = best
+    def __post_init__(self) -> None:
+        self.param_values = list(self.param_values)
+        self.scores = [np.asarray(group, dtype=float) for group in self.scores]
+        if self.spreads is not None:
+            self.spreads = [np.asarray(group, dtype=float) for group in self.spreads]
+        self.n_failed = None if self.n_failed is None else list(self.n_failed)
 
     @classmethod
     def from_cv_results(
@@ -97,7 +86,7 @@ class SensitivityDisplay:
         param_name: str,
         *,
         score_name: str | None = None,
-        ax: "Axes | None" = None,
+        ax: "mpl.Axes | None" = None,
     ) -> Self:
         """Plot the results of a fitted search.
 
@@ -162,7 +151,7 @@ class SensitivityDisplay:
             best=next((i, g.index(best_row)) for i, g in enumerate(rows) if best_row in g),
         ).plot(ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: "mpl.Axes | None" = None) -> Self:
         """Draw on `ax`, or in a new figure."""
         ax = mpl.axes_or_new(ax)
         sizes = [len(group) for group in self.scores]
@@ -209,7 +198,7 @@ class SensitivityDisplay:
             return False
         return len(sizes) > _MOST_NUMBERS or bool(np.median(sizes) < 2)
 
-    def _draw_candidates(self, ax: "Axes", x: np.ndarray, sizes: list[int]) -> None:
+    def _draw_candidates(self, ax: "mpl.Axes", x: np.ndarray, sizes: list[int]) -> None:
         y = np.concatenate(self.scores)
         self.points_ = ax.scatter(x, y, s=16, color=mpl.COLOURS[0], zorder=3, label="candidate")
         self.spreads_ = None
@@ -222,7 +211,7 @@ class SensitivityDisplay:
             x[best], y[best], s=140, marker="*", color=mpl.COLOURS[1], zorder=4, label=label
         )
 
-    def _draw_boxes(self, ax: "Axes", places: np.ndarray) -> None:
+    def _draw_boxes(self, ax: "mpl.Axes", places: np.ndarray) -> None:
         self.boxes_ = ax.boxplot(
             self.scores,
             positions=places,
@@ -236,7 +225,7 @@ class SensitivityDisplay:
             medianprops={"color": "0.15"},
         )
 
-    def _name_values(self, ax: "Axes", places: np.ndarray) -> None:
+    def _name_values(self, ax: "mpl.Axes", places: np.ndarray) -> None:
         all_numbers = all(math.isfinite(_as_number(value)) for value in self.param_values)
         step = math.ceil(len(places) / (_MOST_NUMBERS if all_numbers else _MOST_NAMES))
         texts = _tick_labels(self.param_values[::step])
@@ -279,7 +268,7 @@ def _identity(value: object) -> str:
     return repr(value.tolist() if isinstance(value, np.generic | np.ndarray) else value)
 
 
-def _choose_scale(ax: "Axes", values: np.ndarray) -> None:
+def _choose_scale(ax: "mpl.Axes", values: np.ndarray) -> None:
     """Logarithmic, if that spreads the values more evenly."""
     positive = np.sort(values[values > 0])
     if values.min() < 0 or positive[-1] < 10 * positive[0]:
@@ -301,7 +290,7 @@ def _as_number(value: object) -> float:
     return float(value) if isinstance(value, Real) and not math.isnan(value) else math.inf
 
 
-def _tick_labels(values: list[object]) -> list[str]:
+def _tick_labels(values: Sequence[object]) -> list[str]:
     """Short labels, which keep the part in which the values differ."""
     full = [str(value) for value in values]
     short = [

@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import matplotlib.pyplot as plt
@@ -141,3 +142,9 @@ def test_the_legend_covers_no_gain(render):
     render(ax.figure)
     highest = ax.transData.transform((2, 0.3))[1]
     assert ax.bbox.y0 + ax.bbox.height / 2 < highest < ax.get_legend().get_window_extent().y0
+
+
+def test_a_display_that_was_pickled_before_its_later_options_still_plots(render):
+    display = TopKCurveDisplay(curve=[0.1, 0.2], is_gain=True)
+    del display.baseline_name, display.average
+    assert "over the baseline" in render(pickle.loads(pickle.dumps(display)).plot().figure_)
