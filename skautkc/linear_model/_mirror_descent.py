@@ -95,10 +95,11 @@ class MirrorDescentClassifier(AveragedModel):
         The value of that feature. "auto" is the rows' median length if `radius` is "auto" too,
         and otherwise 1.
     standardize : bool or "auto", default="auto"
-        Whether to centre and scale the columns inside the model. The set, the kernel and the bound
-        then speak of ``(X - mean_) / scale_``. "auto" does so for dense rows, unless the kernel is
-        "chi2" or "cosine", or you give a number for `radius`, `gamma` or `intercept_scaling`, which
-        is then in the unit of X. Without an intercept, or with "chi2", nothing is centred.
+        Whether to centre and scale the columns inside the model. The set, the kernel, the bound,
+        `radius_` and `max_norm_` then speak of ``(X - mean_) / scale_``. "auto" does so for dense
+        rows, unless the kernel is "chi2" or "cosine", or you give a number for `radius`, `gamma` or
+        `intercept_scaling`, which is then in the unit of X. Without an intercept, or with "chi2",
+        nothing is centred.
     class_weight : dict or "balanced", default=None
         Multiplies the loss of each class's rows. `partial_fit` cannot take "balanced".
     random_state : int, RandomState or None, default=None
@@ -338,9 +339,6 @@ class MirrorDescentClassifier(AveragedModel):
         settings nor any preprocessing may have been fitted to those rows. A model of zeros has a
         loss of 1 on every row, so a bound above the mean row weight says little. That is usual
         with ``radius="auto"``, and by orders of magnitude for "l1l2".
-
-        If the model standardises, the set holds weights for ``(X - mean_) / scale_``, and `radius_`
-        and `max_norm_` are lengths in that space. Otherwise they are in the space of X.
 
         Parameters
         ----------
