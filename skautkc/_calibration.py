@@ -24,30 +24,12 @@ def fit_temperature(
     row whose class is -1, or has a logit of minus infinity, says nothing about the scale and is
     left out. With no row left, the temperature is 1.
     """
-    gaps, done = [], 0
+    parts, done = [], 0
     for logits in blocks:
-        gaps.append(score_gaps(logits, columns[done : done + len(logits)]))
+        edges = _pool_edges(logits.shape[1])
+        parts.append(_score_gaps(logits, columns[done : done + len(logits)], edges))
         done += len(logits)
-    return temperature_of_gaps(np.vstack(gaps), logits.shape[1], weights)
-
-
-def score_gaps(logits: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """All that a temperature depends on, in at most 129 numbers for each row.
-
-    The first is how far the true class lies below the best. The others are the same for every
-    rank, with the low ranks, which differ little from their neighbours, averaged in pools.
-    """
-    own = np.where(columns >= 0, logits[np.arange(len(columns)), columns], -np.inf)
-    edges = _pool_edges(logits.shape[1])
-    falling = np.sort(logits, axis=1)[:, ::-1]
-    pools = np.add.reduceat(falling, edges[:-1], axis=1, dtype=np.float64) / np.diff(edges)
-    return np.column_stack([own, pools]) - pools[:, :1]
-
-
-def temperature_of_gaps(
-    gaps: np.ndarray, n_classes: int, weights: np.ndarray | None = None
-) -> float:
-    """`fit_temperature`, for a caller that gathers `score_gaps` a block at a time."""
+    gaps = np.vstack(parts)
     is_possible = gaps[:, 0] > _IMPOSSIBLE
     own, pools = gaps[is_possible, 0], gaps[is_possible, 1:]
     rivals = -pools[(pools < 0) & (pools > _IMPOSSIBLE)]
@@ -55,7 +37,7 @@ def temperature_of_gaps(
         return 1.0
     shares = np.ones(len(own)) if weights is None else weights[is_possible]
     shares = shares / shares.mean()
-    scale, sizes = float(np.median(rivals)), np.diff(_pool_edges(n_classes)).astype(float)
+    scale, sizes = float(np.median(rivals)), np.diff(edges).astype(float)
     # One imaginary row with a typical wrong label keeps rows that are all right from giving 0.
     true_total = shares @ own - scale
 
@@ -67,7 +49,16 @@ def temperature_of_gaps(
     return float(scale * np.exp(best.x))
 
 
+def _score_gaps(logits: np.ndarray, columns: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How far each row's true class, and then each pool of ranks, lies below its best score."""
+    own = np.where(columns >= 0, logits[np.arange(len(columns)), columns], -np.inf)
+    falling = np.sort(logits, axis=1)[:, ::-1]
+    pools = np.add.reduceat(falling, edges[:-1], axis=1, dtype=np.float64) / np.diff(edges)
+    return np.column_stack([own, pools]) - pools[:, :1]
+
+
 def _pool_edges(n_classes: int) -> np.ndarray:
+    """The first ranks stand alone, and the rest are averaged in pools that grow."""
     if n_classes <= _EXACT_RANKS + _POOLED_RANKS:
         return np.arange(n_classes + 1)
     growing = np.geomspace(_EXACT_RANKS, n_classes, _POOLED_RANKS + 1).round().astype(np.int64)
