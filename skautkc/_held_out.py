@@ -34,18 +34,17 @@ _MAX_COUNT = 255
 _MAX_SUSPECTS = 30
 
 
-def find_units(X: object, codes: np.ndarray, groups: ArrayLike | None = None) -> np.ndarray | None:
-    """A number from 0 up for each row, equal within a unit, or None if every row is free.
+def find_units(X: object, codes: np.ndarray) -> np.ndarray | None:
+    """A number from 0 up for each row, equal among copies, or None if there are none.
 
     X is a user's X or an encoded `Table`, and `codes` numbers each row's class.
     """
     parts, codes = _parts(X), np.asarray(codes)
-    copies = _joined(_find_copies(parts, codes), _find_copies(_without_identifiers(parts), codes))
-    return with_groups(copies, check_groups(groups, len(codes)))
+    return _joined(_find_copies(parts, codes), _find_copies(_without_identifiers(parts), codes))
 
 
 def with_groups(copies: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray | None:
-    """The units of `find_units`, from those that it found without groups and `check_groups`."""
+    """The units that part neither the copies of `find_units` nor the groups of `check_groups`."""
     joined = _joined(groups, copies)
     if groups is None or joined is None:
         return joined
@@ -124,7 +123,7 @@ def make_folds(
 ) -> list[Split]:
     """The splits of a user's `cv`, none of which trains on a unit that it holds out.
 
-    `units` is from `find_units`. Only a splitter reads X and `groups`.
+    `units` is from `find_units` or `with_groups`. Only a splitter reads X and `groups`.
     """
     if isinstance(cv, Integral):
         return dealt_folds(y, check_count(cv, "cv", minimum=2), seed, units)

@@ -9,8 +9,17 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.model_selection import KFold
 
-from skautkc._columns import ColumnOptions, Encoder, check_rows
-from skautkc._held_out import dealt_folds, find_units, has_seen, hold_out, make_folds, sketch_rows
+from skautkc._held_out import (
+    check_groups,
+    dealt_folds,
+    find_units,
+    has_seen,
+    hold_out,
+    make_folds,
+    sketch_rows,
+    with_groups,
+)
+from tests.columns.encoding import fit
 
 
 def numbers(rng, n):
@@ -52,7 +61,7 @@ COPIES = {
 
 
 def encoded(X):
-    return Encoder.fit_transform(check_rows(X), ColumnOptions())[1]
+    return fit(X)[1]
 
 
 def is_same_partition(first, second):
@@ -129,7 +138,7 @@ def test_copies_are_found_in_any_container_and_under_other_identifiers(container
 def test_copies_join_their_groups():
     X = np.random.default_rng(0).normal(size=(12, 5))
     X[2] = X[0]
-    units = find_units(X, np.arange(12) % 2, list("aabbccddeeff"))
+    units = with_groups(find_units(X, np.arange(12) % 2), check_groups(list("aabbccddeeff"), 12))
     assert is_same_partition(units, "aaaaccddeeff")
 
 
@@ -139,7 +148,7 @@ def test_copies_join_their_groups():
 )
 def test_bad_groups_are_refused(groups, message):
     with pytest.raises(ValueError, match=message):
-        find_units(np.eye(3), np.arange(3), groups)
+        check_groups(groups, 3)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
 from skautkc._blocks import row_slices
-from skautkc._columns.kinds import ColumnChoices, ColumnOptions, Reader, choose_reader, wake
+from skautkc._columns.kinds import ColumnChoices, Reader, choose_reader, wake
 from skautkc._columns.readers import KEEP_AS_TEXT, CategoryReader, Ignored, NumberReader
 from skautkc._columns.rows import Column, RawRows, check_rows, checked_values
 from skautkc._columns.sentences import Device, SentenceModel
@@ -101,7 +101,7 @@ class Encoder:
     def fit_transform(
         cls,
         X: RawRows,
-        options: ColumnOptions,
+        choices: ColumnChoices,
         rows: np.ndarray | None = None,
         *,
         y: np.ndarray | None = None,
@@ -112,7 +112,6 @@ class Encoder:
 
         `y`, a class for each row of X, shows whether serials help.
         """
-        choices = ColumnChoices.resolve(options, X)
         training = np.arange(len(X)) if rows is None else rows
         ngrams: dict[int, csr_array] = {}
 
@@ -151,9 +150,6 @@ class Encoder:
     def transform(self, X: object, *, texts: Sequence[str] = (), device: Device = "auto") -> Table:
         """If a column is text, `texts` follow X as rows that have nothing but their first text."""
         return self._encode(check_rows(X), texts, device, {})
-
-    def transform_texts(self, texts: Sequence[str], *, device: Device = "auto") -> Table:
-        return self.transform(self._rows_of(texts), device=device)
 
     def extended(
         self, X: RawRows, rows: np.ndarray | None = None, *, texts: Sequence[str] = ()

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -43,17 +44,8 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 @dataclass(frozen=True)
-class ColumnOptions:
-    """An estimator's column parameters, as they were given."""
-
-    categorical_features: object = "auto"
-    text_features: object = "auto"
-    text_encoder: object = None
-
-
-@dataclass(frozen=True)
 class ColumnChoices:
-    """`ColumnOptions`, checked against the columns of X.
+    """An estimator's column parameters, checked against the columns of X.
 
     Naming some columns leaves the others to be detected. Naming none turns that kind off.
     """
@@ -64,9 +56,11 @@ class ColumnChoices:
     text_encoder: str | None = None
 
     @classmethod
-    def resolve(cls, options: ColumnOptions, X: RawRows) -> "ColumnChoices":
-        categories = _positions(options.categorical_features, "categorical_features", X)
-        texts = _positions(options.text_features, "text_features", X)
+    def resolve(
+        cls, X: RawRows, categorical_features: object, text_features: object, encoder: object
+    ) -> Self:
+        categories = _positions(categorical_features, "categorical_features", X)
+        texts = _positions(text_features, "text_features", X)
         if categories & texts:
             raise ValueError(
                 f"Column {Column(X, min(categories & texts)).name!r} is in both "
@@ -77,15 +71,14 @@ class ColumnChoices:
                 "A sparse X holds only numbers, so categorical_features and text_features cannot "
                 "name its columns. Pass a frame or a dense array."
             )
-        encoder = options.text_encoder
         if not (encoder is None or (isinstance(encoder, str | os.PathLike) and encoder != "")):
             raise ValueError(
                 "text_encoder must be None, or the name or folder of a sentence-transformers "
                 f"model; got {encoder!r}."
             )
         is_on = {
-            "category": categories or is_auto(options.categorical_features),
-            "text": texts or is_auto(options.text_features),
+            "category": categories or is_auto(categorical_features),
+            "text": texts or is_auto(text_features),
         }
         detects = tuple(kind for kind in is_on if is_on[kind])
         if X.is_list_of_texts and "text" in detects and not categories:

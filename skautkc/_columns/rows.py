@@ -68,9 +68,6 @@ class RawRows:
     def columns(self) -> Iterator["Column"]:
         return (Column(self, position) for position in range(self.n_columns))
 
-    def column(self, position: int) -> np.ndarray:
-        return Column(self, position).cells()
-
     @cached_property
     def by_column(self) -> list[nw.Series] | np.ndarray:
         if not isinstance(self.data, nw.DataFrame):
@@ -308,9 +305,6 @@ def _canonical(matrix: sparse.csr_array) -> sparse.csr_array:
         matrix = matrix.astype(np.result_type(matrix.dtype, np.float32), copy=True)
         matrix.sum_duplicates()
     return matrix
-
-
-row_blocks = row_slices
 
 
 def checked_values(matrix: _Matrix, names: np.ndarray | list[str | int] | None) -> _Matrix:

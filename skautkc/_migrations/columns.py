@@ -11,8 +11,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, text
-from skautkc._columns.kinds import ColumnChoices, Reader
+from skautkc._columns import ColumnChoices, Encoder, RawRows, text
+from skautkc._columns.kinds import Reader
 from skautkc._columns.readers import CategoryReader, DateReader, Ignored, NumberReader
 from skautkc._columns.rows import DATE_TYPE, Column, as_strings, is_gap
 from skautkc._validation import is_auto
@@ -75,15 +75,8 @@ def encoder_of_format_2(X: RawRows, params: dict[str, Any], rows: np.ndarray) ->
     named = params["categorical_features"], params["text_features"]
     if params["module"] is not None and all(map(is_auto, named)) and X.holds_only_numbers:
         return Encoder(X.n_columns, X.names, X.is_sparse)
-    choices = ColumnChoices.resolve(ColumnOptions(*named, params["text_encoder"]), X)
+    choices = ColumnChoices.resolve(X, *named, params["text_encoder"])
     return Encoder.of_readers(X, rows, choices, lambda column: _fit_reader(column, rows, choices))
-
-
-def fit_encoder_of_format_2(
-    X: RawRows, options: ColumnOptions, rows: np.ndarray
-) -> tuple[Encoder, Table]:
-    encoder = encoder_of_format_2(X, vars(options) | {"module": None}, rows)
-    return encoder, encoder.transform(X)
 
 
 def _fit_reader(column: Column, rows: np.ndarray, choices: ColumnChoices) -> Reader:

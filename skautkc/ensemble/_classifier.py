@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skautkc._blocks import row_slices
 from skautkc._codebook import Codebook, check_codebook
-from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
+from skautkc._columns import ColumnChoices, Encoder, RawRows, Table, check_rows
 from skautkc._columns.scaling import Scaling
 from skautkc._held_out import (
     check_groups,
@@ -312,14 +312,11 @@ class AUTKCEnsembleClassifier(Classifier):
         self, rows: RawRows, codes: np.ndarray, training: np.ndarray
     ) -> tuple[Table, Table | None]:
         """The encoded rows, and the encoded descriptions if a column is text."""
-        book, options = self.codebook, (self.categorical_features, self.text_features)
+        book, named = self.codebook, (self.categorical_features, self.text_features)
+        choices = ColumnChoices.resolve(rows, *named, self.text_encoder)
+        texts = [] if book is None else book._description_rows(book.labels)[0]
         self._encoder, table = Encoder.fit_transform(
-            rows,
-            ColumnOptions(*options, self.text_encoder),
-            training,
-            y=codes,
-            texts=[] if book is None else book._description_rows(book.labels)[0],
-            device=self.device,
+            rows, choices, training, y=codes, texts=texts, device=self.device
         )
         self.n_features_in_ = self._encoder.n_features_in
         self.__dict__.pop("feature_names_in_", None)

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skautkc._codebook import Codebook
-from skautkc._columns import ColumnOptions, Encoder, RawRows, Table, check_rows
+from skautkc._columns import ColumnChoices, Encoder, RawRows, Table, check_rows
 from skautkc._validation import check_count, check_flag, check_number, find_columns, is_auto
 from skautkc._warn import warn_user
 from skautkc.neural_network import _defaults
@@ -149,12 +149,12 @@ class AUTKCClassifier(NeuralClassifier):
             self._use_encoder(encoder := Encoder(X.n_columns, X.names, X.is_sparse))
             table = encoder.transform(X)
         elif isinstance(X, RawRows):
-            options = ColumnOptions(
-                self.categorical_features, self.text_features, self.text_encoder
+            choices = ColumnChoices.resolve(
+                X, self.categorical_features, self.text_features, self.text_encoder
             )
             # A copy does not make a word or an identifier common.
             encoder, table = Encoder.fit_transform(
-                X, options, rows.distinct_positions, y=rows.codes, texts=texts, device=self.device
+                X, choices, rows.distinct_positions, y=rows.codes, texts=texts, device=self.device
             )
             self._use_encoder(encoder)
             if texts and not encoder.text_columns and _may_hold_text(X):

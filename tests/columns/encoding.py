@@ -1,10 +1,14 @@
 import numpy as np
 
-from skautkc._columns import ColumnOptions, Encoder, check_rows
+from skautkc._columns import ColumnChoices, Encoder, check_rows
+
+OPTIONS = {"categorical_features": "auto", "text_features": "auto", "text_encoder": None}
 
 
 def fit(X, rows=None, y=None, texts=(), **options):
-    return Encoder.fit_transform(check_rows(X), ColumnOptions(**options), rows, y=y, texts=texts)
+    X = check_rows(X)
+    choices = ColumnChoices.resolve(X, *(OPTIONS | options).values())
+    return Encoder.fit_transform(X, choices, rows, y=y, texts=texts)
 
 
 def encode(encoder, X):

@@ -329,8 +329,8 @@ def test_many_categories_take_memory_in_proportion():
 
 def test_text_needs_no_torch():
     script = (
-        "import sys; from skautkc._columns import *;"
-        "Encoder.fit_transform(check_rows(['a b']), ColumnOptions()); "
+        "import sys; from skautkc._columns import *; X = check_rows(['a b']);"
+        "Encoder.fit_transform(X, ColumnChoices.resolve(X, 'auto', 'auto', None));"
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,9 +3,9 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from skautkc._columns import ColumnOptions, check_rows
+from skautkc._columns import check_rows
 from skautkc._migrations.columns import encoder_of_format_2, upgrade_encoder
-from tests.columns.encoding import encode
+from tests.columns.encoding import OPTIONS, encode
 
 X = pd.DataFrame(
     {
@@ -20,7 +20,7 @@ X = pd.DataFrame(
 
 
 def fit(X, first_row=0, **options):
-    params = vars(ColumnOptions(**options)) | {"module": None}
+    params = OPTIONS | options | {"module": None}
     return encoder_of_format_2(check_rows(X), params, np.arange(first_row, len(X)))
 
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 import torch
 
-from skautkc._columns import ColumnOptions, Encoder, check_rows, sentences
+from skautkc._columns import Encoder, check_rows, sentences
 from skautkc._state.archive import read_archive, write_archive
+from tests.columns import encoding
 
 TEXTS = ["my card is lost", "where is my refund", "my card is lost", None]
 
@@ -50,7 +51,7 @@ def embedded(monkeypatch):
 
 
 def fit(X, folder, **options):
-    return Encoder.fit_transform(check_rows(X), ColumnOptions(text_encoder=folder, **options))
+    return encoding.fit(X, text_encoder=folder, **options)
 
 
 def test_each_text_column_gets_the_models_unit_vectors(folder):
