@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from skorch.callbacks import GradientNormClipping
 
 from skautkc import make_autkc_scorer
 from skautkc.losses import AUTKCLoss
+from skautkc.persistence import load_model
 from tests.networks import UsersNet
 
 
@@ -198,3 +200,12 @@ def test_a_better_auto_does_not_change_a_fit_that_has_begun(
     epochs.clear()
     assert_same_fit(model.fit(*blobs), whole, blobs[0])
     assert (model.lr_, epochs[0]) == (whole.lr_, n_writes + 1)
+
+
+def test_a_warm_start_of_format_2_is_found_though_a_column_woke(tmp_path, epochs):
+    """The model knew the first 40 rows, and the checkpoint has two of its next four epochs."""
+    X, y = np.random.default_rng(0).normal(size=(120, 5)), np.arange(120) % 4
+    X[:40, 2] = 1
+    shutil.copytree(Path(__file__).parent / "warm_start_of_format_2", tmp_path, dirs_exist_ok=True)
+    load_model(tmp_path / "model.safetensors").set_params(checkpoint_dir=tmp_path).fit(X, y)
+    assert epochs == [3, 4]
