@@ -1,4 +1,4 @@
-"""The stored state of a neural classifier of format 1 or 2, as today's.
+"""The stored state of a neural classifier or a `BackboneFeatures` of format 1 or 2, as today's.
 
 The state's shape tells which it is, since a model of format 1 that was saved again says format 2.
 """
@@ -14,13 +14,9 @@ from skautkc._state.archive import pack_records
 State = dict[str, Any]
 
 # The parameters that format 2 added, with the values that behave as format 1 did.
-ADDED_PARAMS: dict[str, object] = {
-    "cross_entropy_weight": 0.0,
-    "categorical_features": (),
-    "text_features": (),
-    "text_encoder": None,
-    "head_scale": 1.0,
-}
+_ADDED_FOR_ROWS: State = {"categorical_features": (), "text_features": (), "text_encoder": None}
+_ADDED_FOR_IMAGES: State = {"head_scale": 1.0}
+ADDED_PARAMS = {"cross_entropy_weight": 0.0} | _ADDED_FOR_ROWS | _ADDED_FOR_IMAGES
 _NO_COLUMNS = np.empty(0, np.int64)
 
 
@@ -28,8 +24,8 @@ def upgrade_network(state: State) -> State:
     params, attributes = dict(state["params"]), dict(state["attributes"])
     is_of_images = "backbone" in params
     if "cross_entropy_weight" not in params:
-        is_own = {"cross_entropy_weight": True, "head_scale": is_of_images}
-        params |= {n: value for n, value in ADDED_PARAMS.items() if is_own.get(n, not is_of_images)}
+        params["cross_entropy_weight"] = ADDED_PARAMS["cross_entropy_weight"]
+        params |= _ADDED_FOR_IMAGES if is_of_images else _ADDED_FOR_ROWS
     if "_weights" not in attributes or "temperature_" in attributes:
         return state | {"params": params}
 
@@ -123,3 +119,15 @@ def _rate_of_format_2(old: State, optimizer: str) -> float:
     if old["hidden_layer_sizes"] == ():
         return float(f"{min(0.1, 1.6 / max(1.0, n_numbers + entries)):.2g}")
     return 0.004 if (n_sparse > 1024 and entries > 10) or n_numbers >= 128 else 0.01
+
+
+def upgrade_backbone_features(state: State) -> State:
+    """Format 1 counted a `crop_pct` above 1 as 1, and format 2 marked those that leave a border."""
+    attributes = state["attributes"]
+    if state["format_version"] > 2 or "_architecture" not in attributes:
+        return state
+    framing = dict(attributes["_architecture"]["framing"])
+    if not framing.pop("pads", False):
+        framing["crop_pct"] = min(framing["crop_pct"], 1.0)
+    architecture = attributes["_architecture"] | {"framing": framing}
+    return state | {"attributes": attributes | {"_architecture": architecture}}

@@ -18,7 +18,7 @@ from skautkc._devices import (
     resolve_precision,
     seeded_global_generator,
 )
-from skautkc._migrations.images import upgrade_backbone_features
+from skautkc._migrations.networks import upgrade_backbone_features
 from skautkc._progress import progress_bar
 from skautkc._state import VersionedState
 from skautkc._tensors import load_weights, to_arrays, to_tensors, weights_of

@@ -1,6 +1,5 @@
 """What a network is made of and has learnt, as plain data, and its forward pass in NumPy."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -13,7 +12,6 @@ from scipy import sparse
 from skautkc._blocks import row_slices
 from skautkc._columns.scaling import SOFT_CLIP
 from skautkc._optional import require_torch
-from skautkc._validation import is_auto
 
 if TYPE_CHECKING:
     import torch
@@ -145,6 +143,10 @@ class Architecture:
         return self.dense_width + len(self.sparse_columns)
 
     @property
+    def widest_layer(self) -> int:
+        return max(self.dense_width, *(self.hidden_layer_sizes or ()), self.n_classes)
+
+    @property
     def n_weights(self) -> int:
         """Of our layers."""
         widths = [self.n_inputs, *(self.hidden_layer_sizes or ()), self.n_classes]
@@ -155,23 +157,12 @@ class Architecture:
         """Of our layers that have weights. They are part of the stored format."""
         return [*(f"hidden{i}" for i in range(len(self.hidden_layer_sizes or ()))), "head"]
 
-    def fixed_weights(self) -> dict[str, np.ndarray]:
-        """The buffers of the layers that bring the columns into shape, by their stored names."""
-        if self.takes_raw_rows or self.backbone is not None:
-            return {}
-        weights: dict[str, np.ndarray] = {
-            "standardize.mean": self.center.astype(np.float64),
-            "standardize.scale": self.scale.astype(np.float64),
-            "standardize.sparse_scale": self.sparse_scale.astype(np.float32),
-            "standardize.gap_columns": self.gap_columns,
-        }
-        if self.has_sparse_part and not self.is_mixed:
-            weights["columns.dense_columns"] = self.dense_columns
-            weights["columns.sparse_columns"] = self.sparse_columns
-        if len(self.wave_columns):
-            weights["waves.columns"] = self.wave_columns
-            weights["waves.frequencies"] = self.wave_frequencies
-        return weights
+    def attributes(self) -> dict[str, object]:
+        """What the network's own "auto" parameters came to."""
+        if self.backbone is not None:
+            return {"image_size": self.backbone["framing"]["size"], "head_scale": self.head_scale}
+        names = ("hidden_layer_sizes", "dropout", "input_dropout", "standardize")
+        return {name: getattr(self, name) for name in names}
 
     def split(self, X: Features) -> tuple[np.ndarray, sparse.csr_array | None]:
         """The dense columns of some rows, and the sparse ones, however the rows are stored."""
@@ -191,7 +182,7 @@ class Architecture:
         return np.array_equal(self.sparse_columns, np.arange(self.n_features))
 
     def scores(self, weights: Mapping[str, np.ndarray], X: Features) -> np.ndarray:
-        """What the torch module gives for these rows, in float32. Only for a network of ours."""
+        """What the torch module gives for these rows, in float32."""
         dense, terms = self.split(X)
         with np.errstate(all="ignore"):  # the caller refuses scores that are not finite
             values = self._numbers(dense)
@@ -269,35 +260,14 @@ class Network:
             self._weights = weights = trained_module(self.architecture, weights)
         return weights
 
-    def scores(
-        self, X: Features, device: Device, precision: str, batch_size: int, n_jobs: int | None
-    ) -> Iterator[np.ndarray]:
-        """The raw float32 scores of each block of rows. `batch_size` is that of training."""
-        architecture, n_rows = self.architecture, X.shape[0]
-        hidden = architecture.hidden_layer_sizes or ()
-        widest = max(architecture.dense_width, *hidden, architecture.n_classes)
-        if architecture.is_ours and _is_cpu(device):
-            if not isinstance(self._weights, dict) and not next(self._weights.parameters()).is_cpu:
-                self._weights.cpu()
-            weights, step = self.weights, max(_FEWEST_ROWS, _BLOCK_CELLS // widest)
-            blocks = [X] if n_rows <= step else (X[rows] for rows in row_slices(n_rows, 1, step))
-            return (architecture.scores(weights, block) for block in blocks)
-        require_torch("Predicting on a GPU")
-        from skautkc.neural_network._trainer import module_scores
-
-        if architecture.is_ours:  # training has shown that its batches fit, and a few MB more do
-            batch_size = max(batch_size, 2**20 // max(widest, round(architecture.entries_per_row)))
-        return module_scores(self, X, device, precision, batch_size, n_jobs)
-
-
-def _is_cpu(device: Device) -> bool:
-    """Importing torch takes seconds, so "auto" looks for a GPU only where that has been done."""
-    if str(device) == "cpu" or (is_auto(device) and sys.modules.get("torch") is None):
-        return True
-    require_torch(f"device={device!r}")
-    from skautkc._devices import resolve_device
-
-    return resolve_device(device).type == "cpu"
+    def scores(self, X: Features) -> Iterator[np.ndarray]:
+        """Of each block of rows, in NumPy. Only for a network of ours."""
+        if not isinstance(self._weights, dict) and not next(self._weights.parameters()).is_cpu:
+            self._weights.cpu()
+        architecture, weights, n_rows = self.architecture, self.weights, X.shape[0]
+        step = max(_FEWEST_ROWS, _BLOCK_CELLS // architecture.widest_layer)
+        blocks = [X] if n_rows <= step else (X[rows] for rows in row_slices(n_rows, 1, step))
+        return (architecture.scores(weights, block) for block in blocks)
 
 
 # A least-squares fit of atanh(erf(x / sqrt(2))) / x in powers of x squared, the highest first.

@@ -7,14 +7,13 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skautkc._calibration import fit_temperature
@@ -41,9 +40,9 @@ from skautkc._validation import (
     with_added_classes,
 )
 from skautkc._warn import warn_user
-from skautkc.neural_network._architecture import Architecture, Features, Network, Values
+from skautkc.neural_network._architecture import Architecture, Device, Features, Network, Values
 from skautkc.neural_network._parameters import TrainingParameters
-from skautkc.neural_network._updates import Stream, with_classes
+from skautkc.neural_network._updates import Stream, warn_of_poor_start, with_classes
 
 if TYPE_CHECKING:
     from skorch import NeuralNet
@@ -65,7 +64,7 @@ _FEWEST_TO_CALIBRATE = 50
 _BLANK_EPOCH: "HistoryRow" = dict.fromkeys(("epoch", "phase", "train_loss", "lr", "valid_autkc"))
 
 
-class NeuralClassifier(ClassifierMixin, TrainingParameters):
+class NeuralClassifier(TrainingParameters):
     """A subclass says how its input is read and what its network is, in the hooks at the end."""
 
     # Not asked for by default, so that `groups` can be routed to a splitter alone.
@@ -74,6 +73,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     """The parameters to lower when a GPU runs out of memory."""
     augment: bool | str | Callable | None = None
     codebook: Codebook | None = None
+    n_jobs: int | None = None
     """Only one of the two classifiers has each of these parameters."""
     classes_: np.ndarray
     history_: "list[HistoryRow]"
@@ -121,15 +121,16 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         -------
         self
         """
-        with self._training() as draft:
-            from skautkc.neural_network._checkpoints import open_checkpoint
+        with self._training() as draft, ExitStack() as warmup_lock:
+            from skautkc.neural_network._checkpoints import Checkpoint
 
             if not check_flag(draft.warm_start, "warm_start"):
                 draft._forget()
             rows, seed = draft._labelled(X, y, sample_weight, groups), draft._draw_seed()
-            valid = draft._validation_rows(X_val, y_val)
-            with open_checkpoint(draft, rows, valid, seed) as checkpoint:
-                draft._fit(rows, valid, seed, checkpoint)
+            valid, checkpoint = draft._validation_rows(X_val, y_val), None
+            if draft.checkpoint_dir is not None:
+                checkpoint = Checkpoint(draft, rows, valid, seed, warmup_lock)
+            draft._fit(rows, valid, seed, checkpoint)
             draft._remember(rows.inputs)
         return self
 
@@ -236,7 +237,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         architecture = self._choose_architecture(rows, _TYPICAL_STREAM_ROWS, seed)
         if is_first:
             self.temperature_ = 1.0
-            self._check_first_call(architecture, len(codes))
+            warn_of_poor_start(architecture, self._encoder, len(codes))
 
         automatic = self._suggest(architecture, _TYPICAL_STREAM_ROWS) | before.automatic
         batch_size = self._suggest(architecture, len(rows))["batch_size"]
@@ -319,11 +320,6 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return self._snapshot()._map_scores(X, lambda scores: special.log_softmax(scores, axis=1))
 
-    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Accuracy, whatever `k` is. To score by AUTKC, see `make_autkc_scorer`."""
-        weights = None if sample_weight is None else as_array(sample_weight)
-        return super().score(X, as_array(y), weights)
-
     @property
     def module_(self) -> "nn.Module":
         """The whole trained network, from raw input to scores that `temperature_` then divides."""
@@ -338,12 +334,9 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         """
         check_is_fitted(self)
         require_torch("net_")
-        from skautkc.neural_network._settings import AUTOMATIC, Settings
-        from skautkc.neural_network._trainer import net_around
+        from skautkc.neural_network._trainer import net_of
 
-        used = {name: getattr(self, f"{name}_") for name in AUTOMATIC if name != "k"}
-        settings = Settings(self, self._network.architecture, used, 0, has_begun=True)
-        return net_around(self._network, settings, self.history_)
+        return net_of(self)
 
     def __dir__(self) -> list[str]:
         """scikit-learn's tries every name, and these two would import torch."""
@@ -374,14 +367,13 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
         return result
 
     def _raw_scores(self, inputs: Features) -> Iterator[np.ndarray]:
-        return self._network.scores(
-            inputs, self.device, self.precision, self.batch_size_, self._n_jobs
-        )
+        """The float32 scores of each block of rows."""
+        if self._network.architecture.is_ours and _is_cpu(self.device):
+            return self._network.scores(inputs)
+        require_torch("Predicting on a GPU")
+        from skautkc.neural_network._trainer import module_scores
 
-    @property
-    def _n_jobs(self) -> int | None:
-        """The threads that decode images."""
-        return getattr(self, "n_jobs", None)
+        return module_scores(self, inputs)
 
     # The steps of a fit. They run on a draft of the estimator, and so may change it.
 
@@ -545,7 +537,7 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
 
     def _show(self, settings: "Settings") -> None:
         """Set the attributes that say what each "auto" came to."""
-        values = settings.attributes() | self._describe(self._network.architecture)
+        values = settings.attributes() | self._network.architecture.attributes()
         self.__dict__.update({f"{name}_": value for name, value in values.items()})
 
     def _use_encoder(self, encoder: Encoder | None) -> None:
@@ -615,9 +607,12 @@ class NeuralClassifier(ClassifierMixin, TrainingParameters):
     def _first_module(self, architecture: Architecture, rows: "Rows") -> "nn.Module":
         raise NotImplementedError
 
-    def _describe(self, architecture: Architecture) -> dict[str, object]:
-        """What the network's own "auto" parameters came to."""
-        raise NotImplementedError
 
-    def _check_first_call(self, architecture: Architecture, n_rows: int) -> None:
-        """Object to a first call of `partial_fit` that would spoil the whole stream."""
+def _is_cpu(device: Device) -> bool:
+    """Importing torch takes seconds, so "auto" looks for a GPU only where that has been done."""
+    if str(device) == "cpu" or (is_auto(device) and sys.modules.get("torch") is None):
+        return True
+    require_torch(f"device={device!r}")
+    from skautkc._devices import resolve_device
+
+    return resolve_device(device).type == "cpu"

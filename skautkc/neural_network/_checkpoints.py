@@ -41,18 +41,6 @@ _IGNORED |= {"random_state", "pretrained", "warm_start"}
 AFTER_WARMUP = {"loss", "k", "loss_params", "cross_entropy_weight"}
 
 
-@contextmanager
-def open_checkpoint(
-    model: "NeuralClassifier", rows: Rows, valid: Rows | None, seed: int
-) -> Iterator["Checkpoint | None"]:
-    """Yield the fit's checkpoint, if it is to have one. `rows` and `valid` are not yet encoded."""
-    if model.checkpoint_dir is None:
-        yield None
-        return
-    with ExitStack() as warmup_lock:
-        yield Checkpoint(model, rows, valid, seed, warmup_lock)
-
-
 class Checkpoint:
     """The files of one fit. Its warm-up and its trial go to files that other fits share."""
 
@@ -63,7 +51,7 @@ class Checkpoint:
     def __init__(
         self, model: "NeuralClassifier", rows: Rows, valid: Rows | None, seed: int, lock: ExitStack
     ) -> None:
-        """`lock` is for the warm-up, which is this fit's to write until it is closed."""
+        """The rows are not yet encoded. Until `lock` is closed, this fit writes the warm-up."""
         from skautkc._migrations.checkpoints import find_old_checkpoint  # it imports this module
 
         self.model, self.rows, self.valid, self.seed = model, rows, valid, seed
@@ -83,7 +71,7 @@ class Checkpoint:
             stored = read_checkpoint(self._warmup_path) or stored
         if stored:
             self.state, self.choices = RunState.from_state(stored), stored["choices"]
-            self._others = AFTER_WARMUP if stored["is_shared"] else ()
+            self._of_another_fit = AFTER_WARMUP if stored["is_shared"] else ()
             if len(self.state.history) >= self.choices["settings"]["cross_entropy_epochs"]:
                 lock.close()
 
@@ -117,7 +105,7 @@ class Checkpoint:
             module=None if isinstance(module, str) else cpu_copy(module),
             module_params=dict(params.get("module_params") or {}),
         )
-        values = {n: value for n, value in choices["settings"].items() if n not in self._others}
+        values = {n: one for n, one in choices["settings"].items() if n not in self._of_another_fit}
         settings = Settings(model, architecture, values, self.seed, has_begun=True)
         if choices["augment"] is not None:
             settings.augment = make_augment(choices["augment"])

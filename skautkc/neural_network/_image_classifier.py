@@ -172,10 +172,6 @@ class AUTKCImageClassifier(NeuralClassifier):
     def _first_module(self, architecture: Architecture, rows: Rows) -> nn.Module:
         return image_module(architecture, self.backbone, self.pretrained)
 
-    def _describe(self, architecture: Architecture) -> dict[str, object]:
-        size = architecture.description["framing"]["size"]
-        return {"image_size": size, "head_scale": architecture.head_scale}
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False

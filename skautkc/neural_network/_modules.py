@@ -309,8 +309,7 @@ class Dropout(nn.Module):
     """Dropout of dense or sparse rows, drawn from the fit's private generator."""
 
     __module__ = "skautkc.neural_network"
-
-    spares_numbers = False
+    spares_numbers = False  # an old pickle lacks it
 
     def __init__(self, p: float, spares_numbers: bool = False) -> None:
         """`spares_numbers`: of rows with a dense and a sparse part, drop only the second."""

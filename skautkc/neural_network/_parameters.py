@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from skautkc._state import VersionedState
+from skautkc._state import Classifier
 from skautkc.neural_network._architecture import Device, Options
 
 if TYPE_CHECKING:
@@ -36,10 +36,9 @@ _PARAMETERS = """loss : str or torch.nn.Module, default="autkc_square"
     label_smoothing : float or "auto", default="auto"
         For all cross-entropy: the warm-up, the added share, and ``loss="cross_entropy"``.
     max_epochs : int or "auto", default="auto"
-        For tables and text, "auto" is chosen by a trial with cross-entropy that holds out 15% of
-        the rows; the model then trains on all of them. The trial also finds `temperature_`, a small
-        table's layers, and the share of a codebook's codes that have no rows. There is no trial
-        with early stopping, a warm start, or fewer than about 330 rows.
+        For tables and text, "auto" is chosen by a trial that holds out 15% of the rows. The trial
+        also finds `temperature_`, a small table's layers, and the share of a codebook's codes that
+        have no rows. There is none with early stopping, a warm start, or under about 330 rows.
     batch_size : int or "auto", default="auto"
     optimizer : {"adamw", "sgd"} or a torch.optim class, default="adamw"
         "sgd" has Nesterov momentum of 0.9. With these two, a step of our network moves only the
@@ -97,8 +96,7 @@ _ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
         The whole trained network, from raw input to a score for each class.
     temperature_ : float
         What `module_`'s scores are divided by, so that `predict_proba` is calibrated. It is learnt
-        from the rows that the trial or early stopping holds out, and is 1 where none are.
-        `partial_fit` leaves it as it is.
+        from the rows that a trial or early stopping holds out, and is 1 where none are.
     history_ : list of dict
         For each epoch: ``epoch`` (from 1), ``phase`` ("warmup" or "main"), ``train_loss``, ``lr``
         (its highest in the epoch), ``valid_autkc`` (None without validation rows; with them,
@@ -167,7 +165,7 @@ def checked_options(options: Mapping[str, Option] | None, family: str) -> dict[s
 
 
 @with_parameters
-class TrainingParameters(VersionedState):
+class TrainingParameters(Classifier):
     """As the user gave them. Each is checked by the step that uses it."""
 
     _: KW_ONLY

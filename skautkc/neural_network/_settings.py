@@ -117,7 +117,7 @@ class Settings:
         self.precision = resolve_precision(model.precision, self.device)
         self.compile, self.verbose = check_flag(model.compile, "compile"), model.verbose
         self.augment = make_augment(model.augment)
-        self.make_source = source_maker(architecture, self.device, model._n_jobs, not is_stream)
+        self.make_source = source_maker(architecture, self.device, model.n_jobs, not is_stream)
 
     def but(self, **changes: object) -> Self:
         """A copy with these changes."""

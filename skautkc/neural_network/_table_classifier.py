@@ -239,9 +239,8 @@ class AUTKCClassifier(NeuralClassifier):
             module_params=options,
         )
         has_text = self._encoder is not None and bool(self._encoder.text_columns)
-        architecture = _defaults.with_chosen_columns(
-            architecture, rows, has_text and bool(self._stream)
-        )
+        expects_text = has_text and self._stream is not None
+        architecture = _defaults.with_chosen_columns(architecture, rows, expects_text)
         if self.module is None:
             architecture = _defaults.suggest_network(n_planned, architecture, self._chosen_layers())
         architecture = self._with_users_layers(architecture)
@@ -255,11 +254,8 @@ class AUTKCClassifier(NeuralClassifier):
         if architecture.clip == "none" or not architecture.hidden_layer_sizes:
             return architecture
         architecture = replace(architecture, clip="soft")
-        return (
-            _defaults.with_waves(architecture, rows)
-            if is_auto(self.hidden_layer_sizes)
-            else architecture
-        )
+        has_own_layers = not is_auto(self.hidden_layer_sizes)
+        return architecture if has_own_layers else _defaults.with_waves(architecture, rows)
 
     def _kept_architecture(self, standardize: bool | str | None) -> Architecture:
         architecture = self._network.architecture
@@ -331,23 +327,6 @@ class AUTKCClassifier(NeuralClassifier):
         if is_auto(self.hidden_layer_sizes) and not architecture.reads_terms:
             counts = np.bincount(rows.y, rows.y_weights, minlength=architecture.n_classes)
         return set_first_weights(module, architecture, counts) if architecture.is_ours else module
-
-    def _describe(self, architecture: Architecture) -> dict[str, object]:
-        names = ("hidden_layer_sizes", "dropout", "input_dropout", "standardize")
-        return {name: getattr(architecture, name) for name in names}
-
-    def _check_first_call(self, architecture: Architecture, n_rows: int) -> None:
-        if self._encoder is not None and (unread := self._encoder.unread_columns):
-            warn_user(
-                f"The columns {unread} are empty, constant or identifiers in the first call, so "
-                "the whole stream will ignore them. Drop them, or start with more typical rows."
-            )
-        is_scaled = architecture.dense_width and architecture.standardize in (True, "robust")
-        if is_scaled and n_rows < 10:
-            warn_user(
-                f"The first call fixes the standardisation, and has only {n_rows} rows. Start "
-                "with more, or scale the features yourself and set standardize=False."
-            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

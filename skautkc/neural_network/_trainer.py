@@ -33,7 +33,7 @@ from skautkc._tensors import (
     to_tensors,
     weights_of,
 )
-from skautkc.neural_network._architecture import Device, Features, Network
+from skautkc.neural_network._architecture import Features
 from skautkc.neural_network._batches import Batch, Rows, batch_sizes, source_maker
 from skautkc.neural_network._callbacks import (
     CollapseWatch,
@@ -46,9 +46,10 @@ from skautkc.neural_network._callbacks import (
 )
 from skautkc.neural_network._modules import drawing_from
 from skautkc.neural_network._optimizers import LazySteps, forget_moments
-from skautkc.neural_network._settings import Settings
+from skautkc.neural_network._settings import AUTOMATIC, Settings
 
 if TYPE_CHECKING:
+    from skautkc.neural_network._base import NeuralClassifier
     from skautkc.neural_network._checkpoints import Checkpoint
 
 HistoryRow: TypeAlias = dict[str, float | str | None]
@@ -105,31 +106,30 @@ def train(
     return state, net
 
 
-def net_around(network: Network, settings: Settings, history: list[HistoryRow]) -> "Net":
-    """The net that trained the network if it is still there, on the same device, or a new one."""
+def net_of(model: "NeuralClassifier") -> "Net":
+    """The net that trained the model if it is still there, on the same device, or a new one."""
+    network, used = model._network, {n: getattr(model, f"{n}_") for n in AUTOMATIC if n != "k"}
+    settings = Settings(model, network.architecture, used, 0, has_begun=True)
     with plain_torch_modes():
         module = network.module().to(settings.device)  # a prediction may have moved it
         if network.net is None or network.net.device != settings.device:
             network.net = Net(module, settings).initialize()
-            network.net.restore(RunState(module.state_dict(), history))
+            network.net.restore(RunState(module.state_dict(), model.history_))
     return network.net
 
 
-def module_scores(
-    network: Network,
-    X: Features,
-    device: Device,
-    precision: str,
-    batch_size: int,
-    n_jobs: int | None,
-) -> Iterator[np.ndarray]:
-    """A trained module's float32 scores, batch by batch."""
-    module, device, n_rows = network.module(), resolve_device(device), X.shape[0]
-    dtype = resolve_precision(precision, device)
-    too_large = "batch_size or image_size" if network.architecture.backbone else "batch_size"
+def module_scores(model: "NeuralClassifier", X: Features) -> Iterator[np.ndarray]:
+    """The float32 scores of a fitted model's module, batch by batch."""
+    module, architecture = model._network.module(), model._network.architecture
+    device, n_rows, batch_size = resolve_device(model.device), X.shape[0], model.batch_size_
+    dtype = resolve_precision(model.precision, device)
+    if architecture.is_ours:  # training has shown that its batches fit, and a few MB more do
+        row_cells = max(architecture.widest_layer, round(architecture.entries_per_row))
+        batch_size = max(batch_size, 2**20 // row_cells)
+    too_large = "batch_size or image_size" if architecture.backbone else "batch_size"
     with plain_torch_modes(), explain_out_of_memory(too_large):
         fit_to_device(module, device).to(device).eval()
-    source = source_maker(network.architecture, device, n_jobs)(X)
+    source = source_maker(architecture, device, model.n_jobs)(X)
     for inputs in source.read(np.arange(n_rows), batch_sizes(n_rows, batch_size)):
         with (
             plain_torch_modes(),

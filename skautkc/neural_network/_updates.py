@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from skautkc.neural_network._architecture import Network, Values
+from skautkc._columns import Encoder
+from skautkc._warn import warn_user
+from skautkc.neural_network._architecture import Architecture, Network, Values
 from skautkc.neural_network._defaults import with_active_columns
 
 if TYPE_CHECKING:
@@ -88,6 +90,20 @@ class Stream:
         return replace(self, moments=moments)
 
 
+def warn_of_poor_start(architecture: Architecture, encoder: Encoder | None, n_rows: int) -> None:
+    """The first call of `partial_fit` can spoil the whole stream."""
+    if encoder is not None and (unread := encoder.unread_columns):
+        warn_user(
+            f"The columns {unread} are empty, constant or identifiers in the first call, so the "
+            "whole stream will ignore them. Drop them, or start with more typical rows."
+        )
+    if architecture.dense_width and architecture.standardize in (True, "robust") and n_rows < 10:
+        warn_user(
+            f"The first call fixes the standardisation, and has only {n_rows} rows. Start with "
+            "more, or scale the features yourself and set standardize=False."
+        )
+
+
 def with_new_columns(
     network: Network, stream: Stream | None, rows: "Rows", places: np.ndarray
 ) -> tuple[Network, Stream | None]:
@@ -95,7 +111,12 @@ def with_new_columns(
     if network.architecture.takes_raw_rows:
         return network, stream
     architecture = with_active_columns(network.architecture, rows.inputs, rows.positions, places)
-    weights = network.weights | architecture.fixed_weights()
+    changed = {
+        "standardize.scale": architecture.scale.astype(np.float64),
+        "standardize.sparse_scale": architecture.sparse_scale.astype(np.float32),
+        "columns.sparse_columns": architecture.sparse_columns,
+    }
+    weights = {name: changed.get(name, old) for name, old in network.weights.items()}
     n_columns = len(architecture.sparse_columns)
 
     def widened(values: np.ndarray) -> np.ndarray:
