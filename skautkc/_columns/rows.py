@@ -73,7 +73,7 @@ class RawRows:
         if not isinstance(self.data, nw.DataFrame):
             return (self.data if isinstance(self.data, np.ndarray) else self.data.toarray()).T
         if len(self) > _FEW_ROWS:
-            return list(self.data.iter_columns())
+            return [self.data.get_column(name) for name in self.data.columns]
         if self.data.implementation.is_pandas():
             return self.data.to_native().to_numpy(dtype=object).T
         flat = (cell for row in self.data.rows() for cell in row)

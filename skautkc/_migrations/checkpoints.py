@@ -90,8 +90,8 @@ def _find_format_2(fit: Checkpoint, kept: np.ndarray, held_out: np.ndarray) -> S
     if stored is None:
         length = read("shared/length", {*AFTER_WARMUP, "cross_entropy_epochs"})
         return length and {"findings": {"max_epochs": length["max_epochs"]}}
-    users = {"module": getattr(model, "module", None), "module_params": {}}
-    network = stored["choices"]["network"] | users
+    module = getattr(model, "module", None)
+    network = stored["choices"]["network"] | {"module": module, "module_params": {}}
     return _upgraded(stored, network, stored["choices"]["settings"], encoder, is_shared)
 
 

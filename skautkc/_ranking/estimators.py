@@ -32,7 +32,7 @@ class Ranker:
     Of our own estimators it holds one state, whatever another thread goes on to do to them.
     """
 
-    def __init__(self, estimator: BaseEstimator, response_method: str = "auto") -> None:
+    def __init__(self, estimator: BaseEstimator, response_method: ResponseMethod = "auto") -> None:
         is_ours = isinstance(estimator, VersionedState)
         self.estimator = estimator._snapshot() if is_ours else estimator
         self.classes = fitted_classes(self.estimator)
@@ -44,7 +44,8 @@ class Ranker:
                 f"{type(estimator).__name__} has no {' or '.join(wanted)}. CalibratedClassifierCV "
                 "adds probabilities to a classifier that has a decision_function."
             )
-        self.method, self.is_raw = methods[0], methods[0] == "decision_function"
+        self.method: ResponseMethod = methods[0]
+        self.is_raw = self.method == "decision_function"
         if self.is_raw and (problem := _raw_score_problem(estimator)):
             raise ValueError(problem)
 

@@ -69,7 +69,8 @@ class AllowedLabels:
             return None
         if self._table.ndim == 1:
             return np.broadcast_to(self._table, (rows.stop - rows.start, len(self._table)))
-        return self._table[rows].toarray() if sparse.issparse(self._table) else self._table[rows]
+        block = self._table[rows]
+        return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def best_columns(

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from numbers import Integral
 from typing import TypedDict
 
 import numpy as np
@@ -101,10 +100,10 @@ class ImageSource:
     def __init__(
         self, X: np.ndarray, framing: Framing, device: torch.device, n_jobs: int | None
     ) -> None:
-        n_jobs = 1 if n_jobs is None else n_jobs
-        if not isinstance(n_jobs, Integral) or n_jobs == 0:
-            raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
         self.X, self.framing, self.device = X, framing, device
+        n_jobs = 1 if n_jobs is None else n_jobs
+        if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
+            raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
         self.n_threads = int(n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
 
     def read(self, rows: np.ndarray, sizes: Sequence[int]) -> Iterator[Tensor]:

@@ -7,7 +7,7 @@ language. A row is left out only if it cannot well be a sample, and doubt is an 
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice, pairwise
 from statistics import mode
@@ -30,7 +30,8 @@ LAYOUT_ADVICE = (
     "for columns that are aligned with spaces. For lines above the table pass skip_rows=, for "
     "lines below it skip_footer=, and for an svmlight file format='svmlight'."
 )
-_READERS = {"csv": CsvFile, "workbook": read_workbook, "json": read_json}
+_Reader = Callable[[Request], Iterable[Row]]
+_READERS: dict[str, _Reader] = {"csv": CsvFile, "workbook": read_workbook, "json": read_json}
 _HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS, _SUBTOTAL_ROWS = 100, 40, 20, 5000
 _GAP, _VALUE, _WORD = range(3)
 _NAME = re.compile(r"\W*[^\W\d].*|[^\d]+", re.DOTALL)  # unlike 90+ or <5
@@ -41,7 +42,7 @@ class Head:
 
     def __init__(self, request: Request) -> None:
         self.request, self.lines, self.rows = request, list[int](), list[list[str]]()
-        self.cells: Iterable[Row] = _READERS[request.format](request)
+        self.cells = _READERS[request.format](request)
         for line, row in self.cells:
             if any(stripped := list(map(str.strip, row))):
                 self.lines.append(line)
@@ -195,6 +196,8 @@ class _Batch(NamedTuple):
 
 class Body:
     """The rows below the header. Columns of plain numbers are in `numbers`, others in `texts`."""
+
+    numbers: np.ndarray
 
     def __init__(self, head: Head, as_written: set[int]) -> None:
         shown = [position for position in head.seen if position not in as_written]

@@ -76,7 +76,7 @@ class Notation:
         is_plain = np.asarray(pc.match_substring_regex(columns, _PLAIN_COLUMN))
         columns = pc.if_else(is_plain, columns, _NAN)
         signs = {key: np.array(pc.match_substring_regex(columns, _SIGNS[key])) for key in _SIGNS}
-        signs["word"], signs["number"] = ~is_plain, ~is_gap.reshape(n_columns, -1).all(axis=1)
+        signs["word"], signs["number"] = ~is_plain, np.any(~is_gap.reshape(n_columns, -1), axis=1)
         signs["respelt"] |= is_gap_word.reshape(n_columns, -1).any(axis=1)
         signs["respelt"] |= signs["fraction"] & (self.plain_mark == ",")
         numbers = np.full((n_columns, n_rows), np.nan)

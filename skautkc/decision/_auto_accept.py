@@ -28,7 +28,13 @@ from skautkc.decision._evidence import CrossValidation, LabelledRows, fit_and_ho
 from skautkc.decision._threshold import find_threshold
 
 # By NumPy's kind. A column that has only gaps would otherwise have no type.
-_DTYPES = {"U": nw.String, "O": nw.String, "i": nw.Int64, "f": nw.Float64, "b": nw.Boolean}
+_DTYPES = {
+    "U": nw.String(),
+    "O": nw.String(),
+    "i": nw.Int64(),
+    "f": nw.Float64(),
+    "b": nw.Boolean(),
+}
 
 
 class AutoAcceptClassifier(ClassifierMixin, MetaEstimatorMixin, VersionedState):

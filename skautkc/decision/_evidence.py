@@ -20,7 +20,14 @@ from sklearn.utils.validation import has_fit_parameter
 
 from skautkc._calibration import as_logits, fit_temperature, probability_floor
 from skautkc._held_out import Split, find_units, has_seen, make_folds, sketch_rows, with_groups
-from skautkc._ranking.estimators import Inputs, Ranker, final_estimator, input_of_step, take_rows
+from skautkc._ranking.estimators import (
+    Inputs,
+    Ranker,
+    ResponseMethod,
+    final_estimator,
+    input_of_step,
+    take_rows,
+)
 from skautkc._ranking.labels import refuse_nan
 from skautkc._validation import find_columns, require_two_classes
 from skautkc.decision._answers import Candidates, Tree, known_shares, measure_familiarity
@@ -219,7 +226,11 @@ def _from_cv_proba(model: BaseEstimator, rows: LabelledRows) -> Evidence:
 
 
 def _run_fold(
-    estimator: BaseEstimator, rows: LabelledRows, split: Split, classes: np.ndarray, method: str
+    estimator: BaseEstimator,
+    rows: LabelledRows,
+    split: Split,
+    classes: np.ndarray,
+    method: ResponseMethod,
 ) -> tuple[_Fold, np.ndarray, np.ndarray]:
     """The fold, some of its training rows, and their two best scores."""
     train, test = split

@@ -249,7 +249,7 @@ def _text_columns(
         # A model that was fitted on an array knows its columns by position, but earlier steps of
         # a Pipeline may have moved them.
         by_position = kinds if len(steps) == 1 else {}
-        by_name = {name: kind for name, kind in kinds.items() if isinstance(name, str)}
+        by_name: dict[Hashable, str] = {n: kind for n, kind in kinds.items() if isinstance(n, str)}
         return [at for at, n in enumerate(names) if by_name.get(n, by_position.get(at)) == "text"]
     wanted = [text_features] if isinstance(text_features, str) else list(text_features)
     known = {key: at for keys in (range(len(names)), names) for at, key in enumerate(keys)}

@@ -56,9 +56,9 @@ def find_label_issues(
     >>> issues.rows.tolist(), issues.suggested.tolist()
     ([3, 1], ['cat', 'dog'])
     """
-    is_scored = np.True_
+    is_scored = np.ones(1, bool)
     if isinstance(proba, np.ndarray) and proba.ndim == 2 and proba.dtype.kind == "f":
-        is_scored = ~np.isnan(proba).all(axis=1)
+        is_scored = np.asarray(~np.isnan(proba).all(axis=1))
         if is_scored.any() and not is_scored.all():
             proba = np.where(is_scored[:, None], proba, 1 / proba.shape[1])
     proba, truth = read_probabilities(y, proba, labels, "proba")

@@ -152,10 +152,10 @@ class FrameParts(Parts):
     """The columns of a frame, which keep their types."""
 
     def __init__(
-        self, X: nw.DataFrame, names: list[str], texts: list[int], background: Inputs
+        self, X: nw.DataFrame, names: Sequence[Hashable], texts: list[int], background: Inputs
     ) -> None:
         self._n_rows, self._pool = len(X), X if background is None else _with_donors(X, background)
-        cells = {column: X.get_column(names[column]).to_list() for column in texts}
+        cells = {column: X[:, column].to_list() for column in texts}
         super().__init__(names, cells, max(len(self._pool) - len(X), 1))
 
     def apply(self, changes: Sequence[Change]) -> Inputs:

@@ -130,7 +130,7 @@ class Forest(Member):
         ranks = np.array(orders, dtype=np.float32)
         n_dense, n_categories = features.dense.shape[1], len(counts)
         first_sparse = n_dense + len(ranks) * n_categories
-        held_out, trees = np.zeros((len(rows), task.n_classes), np.float32), []
+        held_out, trees = np.zeros((len(rows), task.n_classes), np.float32), list[_Tree]()
         for batch in range(len(ranks)):
             X = np.hstack([features.dense, _ranked_categories(features, ranks[[batch]])[0]])
             if features.sparse.shape[1]:

@@ -118,7 +118,7 @@ class AveragedModel(Classifier):
 
     def _clear_weights(self, rows: Rows) -> None:
         for name in ("coef_", "dual_coef_", "support_vectors_", "_squared_norms"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._dual = np.zeros((len(self.classes_), 0))
         if self._settings.kernel is not None:
             self.support_vectors_, self._squared_norms = rows[:0].read(), np.zeros(len(self._dual))

@@ -160,7 +160,8 @@ class _Run:
 
     def __init__(self, candidate: Candidate, trial: Trial) -> None:
         self.candidate, self._rows, self.model = candidate, trial.rows, trial.model._snapshot()
-        vars(self.model).update({name: getattr(candidate.classifier, name) for name in _BATCHED})
+        for name in _BATCHED:
+            setattr(self.model, name, getattr(candidate.classifier, name))
         self.architecture, self.settings = trial.settle(self.model)
 
     def fitted(self, module: nn.Module, end: RunState) -> AUTKCClassifier:

@@ -222,7 +222,7 @@ class ResidentSource(DenseSource):
     def __init__(self, X: np.ndarray, device: torch.device, dtype: np.dtype) -> None:
         super().__init__(X, device, dtype)
         self.resident = torch.empty(X.shape, dtype=getattr(torch, dtype.name), device=device)
-        for rows in row_slices(*X.shape, _UPLOAD_CELLS):
+        for rows in row_slices(len(X), X.shape[1], _UPLOAD_CELLS):
             self.resident[rows].copy_(torch.from_numpy(np.require(X[rows], dtype, ["C", "W"])))
 
     @staticmethod

@@ -111,7 +111,7 @@ def with_new_columns(
     if network.architecture.takes_raw_rows:
         return network, stream
     architecture = with_active_columns(network.architecture, rows.inputs, rows.positions, places)
-    changed = {
+    changed: dict[str, np.ndarray] = {
         "standardize.scale": architecture.scale.astype(np.float64),
         "standardize.sparse_scale": architecture.sparse_scale.astype(np.float32),
         "columns.sparse_columns": architecture.sparse_columns,

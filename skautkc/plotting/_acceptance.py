@@ -106,7 +106,8 @@ class AcceptanceDisplay:
         final, marks = final_estimator(estimator), {}
         if hasattr(final, "decide"):
             outcomes = final._outcomes(input_of_step(estimator, X), y)
-            (thresholds, share, accuracy), *broader = (_measure(*one, above=0) for one in outcomes)
+            curves = (_measure(chances, is_right, above=0) for chances, is_right in outcomes)
+            (thresholds, share, accuracy), *broader = curves
             marks = {"threshold": final.threshold_, "target_accuracy": final.target_accuracy}
             marks["broader"] = broader[0] if broader else None
             final = final_estimator(final.estimator_)

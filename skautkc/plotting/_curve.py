@@ -285,8 +285,8 @@ def _measure(
         hits = ranks.credit(cutoff, cutoff, ties)
         if rival is None:
             interval = sample.mean_interval(hits, level)
+            low[i], high[i] = interval.low, interval.high
         else:
-            gains = hits - rival.credit(cutoff, cutoff, ties)
-            interval = sample.compare(gains, level)
-        low[i], high[i] = interval.low, interval.high
+            gain = sample.compare(hits - rival.credit(cutoff, cutoff, ties), level)
+            low[i], high[i] = gain.low, gain.high
     return measured | {"low": low, "high": high}

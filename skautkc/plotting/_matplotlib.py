@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from skautkc._optional import needs_extra
 from skautkc._ranking.labels import printable
@@ -63,7 +63,7 @@ def lines_of_kind(ax: "Axes", kind: str) -> list["Line2D"]:
     return [line for line in ax.lines if (line.get_gid() or "").rpartition("-")[0] == kind]
 
 
-def legend(ax: "Axes", place: str) -> "Legend":
+def legend(ax: "Axes", place: Literal["lower left", "lower right", "upper right"]) -> "Legend":
     """A legend in fonts that have the characters of users' names."""
     return ax.legend(loc=place, prop={"family": font_families(ax.get_legend_handles_labels()[1])})
 
