@@ -10,7 +10,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import partial
 from numbers import Complex, Integral, Real
 from typing import TypeVar, cast
 
@@ -21,6 +21,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from skautkc._blocks import row_slices
+from skautkc._cached import cached
 from skautkc._validation import as_array
 from skautkc._written import SPELLINGS, Spelling, spell
 
@@ -68,7 +69,7 @@ class RawRows:
     def columns(self) -> Iterator["Column"]:
         return (Column(self, position) for position in range(self.n_columns))
 
-    @cached_property
+    @cached
     def by_column(self) -> list[nw.Series] | np.ndarray:
         if not isinstance(self.data, nw.DataFrame):
             return (self.data if isinstance(self.data, np.ndarray) else self.data.toarray()).T
@@ -79,13 +80,13 @@ class RawRows:
         flat = (cell for row in self.data.rows() for cell in row)
         return np.fromiter(flat, dtype=object).reshape(self.data.shape).T
 
-    @cached_property
+    @cached
     def dtypes(self) -> Sequence[nw.dtypes.DType | None]:
         """The types that a frame declares."""
         data = self.data
         return data.schema.dtypes() if isinstance(data, nw.DataFrame) else [None] * self.n_columns
 
-    @cached_property
+    @cached
     def spellings(self) -> dict[int, Spelling]:
         """For the columns that `load_features` made numbers of, if that changed their cells."""
         native = self.data.to_native() if isinstance(self.data, nw.DataFrame) else None

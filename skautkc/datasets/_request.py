@@ -10,12 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
+from skautkc._cached import cached
 from skautkc._validation import list_labels
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Columns:
     advice: str = ""
     kind: str = "column"
 
-    @cached_property
+    @cached
     def distinct_names(self) -> list[str]:
         """The names as pandas would complete them: "Unnamed: 0", and "a.1" for a second "a"."""
         names = [name or f"Unnamed: {position}" for position, name in enumerate(self.names)]
@@ -100,7 +100,7 @@ class Columns:
             taken.add(names[position])
         return names
 
-    @cached_property
+    @cached
     def _positions(self) -> dict[str, list[int]]:
         positions = defaultdict(list)
         for position, name in enumerate(self.distinct_names):

@@ -1,12 +1,12 @@
 """What the members learn from: encoded rows on a common scale, their labels, and the folds."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from skautkc._cached import cached
 from skautkc._codebook import Codebook
 from skautkc._columns import Table
 from skautkc._columns.scaling import Scaling
@@ -43,7 +43,7 @@ class Features:
         """Whether there are numbers or categories."""
         return bool(self.dense.shape[1] or self.table.category_counts)
 
-    @cached_property
+    @cached
     def one_hot(self) -> csr_array:
         return self.table.one_hot()
 

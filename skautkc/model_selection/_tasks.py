@@ -6,13 +6,14 @@ The candidates of a task train together, each as it would train alone.
 import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from itertools import repeat
 
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from torch import nn
 
+from skautkc._cached import cached
 from skautkc._columns import Encoder
 from skautkc._devices import explain_out_of_memory, plain_torch_modes
 from skautkc._state.fingerprint import fingerprint
@@ -83,7 +84,7 @@ class _TrainingRows:
         self.first_steps = clone(candidate.estimator[:-1]) if has_steps else None
         self._encoded: dict[str, tuple[Encoder | None, Rows]] = {}
 
-    @cached_property
+    @cached
     def _X(self) -> object:
         X, y = self._train.X, self._train.y
         return X if self.first_steps is None else self.first_steps.fit_transform(X, y)

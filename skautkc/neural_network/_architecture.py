@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from skautkc._blocks import row_slices
+from skautkc._cached import cached
 from skautkc._columns.scaling import SOFT_CLIP
 from skautkc._optional import require_torch
 
@@ -177,7 +178,7 @@ class Architecture:
             return np.empty((X.shape[0], 0)), X
         return X[:, self.dense_columns].toarray(), X[:, self.sparse_columns]
 
-    @cached_property
+    @cached
     def _takes_sparse_rows_whole(self) -> bool:
         return np.array_equal(self.sparse_columns, np.arange(self.n_features))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, repeat
 from typing import NamedTuple, Protocol, Self, TypeAlias
 
@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from skautkc._blocks import row_slices
+from skautkc._cached import cached
 from skautkc._devices import free_gpu_bytes, has_float64, send
 from skautkc._vision.images import ImageSource
 from skautkc.neural_network._architecture import Architecture, Features, Matrix, MixedMatrix
@@ -155,11 +156,11 @@ class Rows(Dataset):
         [inputs] = self.read(self.positions[[index]], [1])
         return inputs[0] if isinstance(inputs, Tensor) else inputs, self.y[index]
 
-    @cached_property
+    @cached
     def X(self) -> Features:
         return self.inputs[self.positions]
 
-    @cached_property
+    @cached
     def y(self) -> np.ndarray:
         return self.codes[self.positions]
 

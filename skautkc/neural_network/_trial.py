@@ -8,7 +8,6 @@ few, which does what a cosine's end would. One run thus shows how runs of every 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from scipy import optimize, special
 from skorch.callbacks import Callback
 from torch import Tensor
 
+from skautkc._cached import cached
 from skautkc._calibration import fit_top_temperature
 from skautkc._devices import autocast
 from skautkc._held_out import hold_out
@@ -87,7 +87,7 @@ class Trial:
     rows: Rows
     seed: int
 
-    @cached_property
+    @cached
     def folds(self) -> list[np.ndarray]:
         """The positions to hold out: several sets of a small table, and none if there is no trial.
 
