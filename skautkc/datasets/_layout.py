@@ -33,6 +33,7 @@ LAYOUT_ADVICE = (
 _Reader = Callable[[Request], Iterable[Row]]
 _READERS: dict[str, _Reader] = {"csv": CsvFile, "workbook": read_workbook, "json": read_json}
 _HEAD_ROWS, _HEAD_COLUMNS, _MARGIN_ROWS, _SUBTOTAL_ROWS = 100, 40, 20, 5000
+_MANY_TERMS = 20  # hardly any sample is the sum of so many others
 _GAP, _VALUE, _WORD = range(3)
 _NAME = re.compile(r"\W*[^\W\d].*|[^\d]+", re.DOTALL)  # unlike 90+ or <5
 
@@ -63,7 +64,7 @@ class Head:
         self._n_values = (self._kinds[:, self.typed] == _VALUE).sum(axis=1)
         self._n_words = (self._kinds[:, self.typed] == _WORD).sum(axis=1)
 
-        header = self._find_header()
+        header = self._find_header(request.names)
         n_above = 0 if header is None else header + 1 + self._count_subheadings(header + 1)
         self.samples = self.rows[n_above:]
         if not self.samples:
@@ -88,7 +89,7 @@ class Head:
             return _VALUE
         return _VALUE if DateFormat(True).read(cell) or DateFormat(False).read(cell) else _WORD
 
-    def _find_header(self) -> int | None:
+    def _find_header(self, wanted: set[str]) -> int | None:
         """Which row names the columns: the fullest that can, above the first sample."""
         request, found = self.request, []
         if request.header is False:
@@ -96,9 +97,9 @@ class Head:
         sizes = [(len(row) - row.count(""), len(set(row) - {""})) for row in self.rows]
         for row, size in enumerate(sizes if request.skip_rows is None else sizes[:1]):
             is_fullest = all(above < size for above in sizes[:row])
-            if request.names:
+            if wanted:
                 names = Columns(request.path, 0, self.rows[row]).distinct_names
-                has_names = request.names <= set(map(fold, names))
+                has_names = wanted <= set(map(fold, names))
                 is_header = has_names and (is_fullest or self._names_values(row))
             elif self.typed.any():
                 is_header = is_fullest and self._names_values(row)
@@ -108,11 +109,13 @@ class Head:
             found += [row] * bool(is_header)
             # One cell may be a title, and two may be a note such as "Rows:,40".
             is_note = size[0] == 1 or (size[0] == 2 and self._kinds[row, 0] == _WORD)
-            is_settled = is_header and request.names and size[0] > 1
+            is_settled = is_header and wanted and size[0] > 1
             if is_settled or (self._n_values[row] and not is_note):
                 break
         if found:
             return max(found, key=sizes.__getitem__)
+        if wanted:  # a name is misspelt, and the error should list the real ones
+            return self._find_header(set())
         return 0 if request.names or request.header or self._starts_with_header() else None
 
     def _recurs(self, row: int) -> bool:
@@ -388,7 +391,8 @@ def _is_total(
     # So do small and round numbers.
     is_unlikely = _count_digits(own[is_sum]) > 3
     is_sparse = body.n_filled[row] < np.median(body.n_filled[is_sample])
-    if is_unlikely and n_words < 2 and (is_misplaced or (is_sparse and is_sum.sum() > 1)):
+    is_plain = is_sparse and (is_sum.sum() > 1 or n_terms.max() >= _MANY_TERMS)
+    if is_unlikely and n_words < 2 and (is_misplaced or is_plain):
         return True
     return None if is_unlikely or is_sparse or n_words < 2 or n_terms.max() > 4 else False
 

@@ -74,6 +74,7 @@ class Notation:
         columns = pa.LargeListArray.from_arrays(np.arange(n_columns + 1) * n_rows, cells)
         columns = pc.binary_join(columns, pa.scalar(UNUSED, cells.type))
         is_plain = np.asarray(pc.match_substring_regex(columns, _PLAIN_COLUMN))
+        is_plain = is_plain & (np.asarray(pc.count_substring(columns, UNUSED)) == n_rows - 1)
         columns = pc.if_else(is_plain, columns, _NAN)
         signs = {key: np.array(pc.match_substring_regex(columns, _SIGNS[key])) for key in _SIGNS}
         signs["word"], signs["number"] = ~is_plain, np.any(~is_gap.reshape(n_columns, -1), axis=1)

@@ -122,6 +122,27 @@ def test_subtotals_between_the_samples_are_pointed_out(write):
     assert len(loaded.data) == 7
 
 
+@pytest.mark.parametrize("asked", [{"target": "tema"}, {"target": "team", "drop": "idd"}])
+def test_a_misspelt_name_under_a_title_is_the_one_that_the_error_names(write, asked):
+    with pytest.raises(ValueError, match=r"no column named '(tema|idd)'. Its columns are .*'team'"):
+        load_features(write("Export of December\n" + HEADER + BODY), as_frame=True, **asked)
+
+
+def test_the_total_of_one_long_column_is_left_out_of_a_file_without_labels(write):
+    values = [round(3.17 * n + 0.5, 2) for n in range(30)]
+    rows = "".join(f"item {n},north,{value}\n" for n, value in enumerate(values))
+    with pytest.warns(UserWarning, match="line 32"):
+        loaded = load_features(
+            write(f"what,where,cost\n{rows}Total,,{sum(values):.2f}\n"), as_frame=True
+        )
+    assert loaded.data["cost"].tolist() == values
+
+
+def test_a_control_character_among_numbers_is_found_in_its_line(write):
+    with pytest.raises(ValueError, match=r"line 3: .* is not a number"):
+        load_features(write("a,b\n1,5\n1\x1f2,6\n3,7\n"))
+
+
 def test_small_numbers_that_add_up_by_chance_are_no_subtotals(write):
     assert len(load_features(write("n\n1\n2\n3\n4\n5\n9\n2\n")).data) == 7
 
