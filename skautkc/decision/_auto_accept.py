@@ -392,11 +392,14 @@ def _frame_like(X: Inputs, columns: dict[str, tuple[np.ndarray, np.ndarray]]) ->
     with needs_extra("tables"):
         import pandas as pd
 
+    text = pd.Index([""]).dtype  # which pandas would not infer for a column of gaps
+
     def column(values: np.ndarray, gaps: np.ndarray) -> ArrayLike:
         if values.dtype.kind in "iu":
             return pd.arrays.IntegerArray(values, gaps.copy())
         gap = np.array(None, values.dtype if values.dtype.kind in "fMm" else object)
-        return np.where(gaps, gap, values)
+        cells = np.where(gaps, gap, values)
+        return pd.array(cells, text) if values.dtype.kind in "UO" else cells
 
     index = X.index if is_frame else None
     return pd.DataFrame({name: column(*both) for name, both in columns.items()}, index, copy=False)

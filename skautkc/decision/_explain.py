@@ -90,7 +90,7 @@ def explain_ranking(
     if not len(labels):
         return []
     columns = find_columns(labels.ravel(), ranker.classes).reshape(labels.shape)
-    parts = _find_parts(ranker.estimator, X, background, text_features, feature_names)
+    parts = _find_parts(ranker.estimator, X, rereadable(background), text_features, feature_names)
     leads = np.vstack([_leads(ranker, own, columns[rows]) for rows, _, own in ranker.blocks(X)])
     batch_size = int(np.clip(_BATCH_VALUES // (parts.width + len(ranker.classes)), 1, _BATCH_ROWS))
 

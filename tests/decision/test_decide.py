@@ -55,6 +55,13 @@ def rows_like(*chances):
     return MODEL.temperature_ * (np.log(np.add(chances, 1e-6)) + 6)
 
 
+def test_a_column_of_gaps_keeps_its_type():
+    sure, unsure = rows_like([0, 1, 0, 0, 0, 0]), rows_like([1 / 6] * 6)
+    sure, unsure = MODEL.decide(sure), MODEL.decide(unsure)
+    assert (sure["reason"].isna().all(), unsure["answer"].isna().all()) == (True, True)
+    assert sure.dtypes.equals(unsure.dtypes)
+
+
 def test_the_answer_is_the_deepest_code_whose_sum_reaches_the_threshold():
     table, proba = MODEL.decide(X_NEW, k=2), MODEL.predict_proba(X_NEW)
     sums = proba @ [[label.startswith(code) for code in CODES] for label in CLASSES]

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
@@ -65,6 +66,13 @@ def test_planted_causes_come_first_in_the_users_names(planted, convert):
 
 def as_records(columns):
     return pd.DataFrame(columns).to_dict("records")
+
+
+def test_the_background_may_be_an_iterator(planted):
+    X = as_records(planted[0])
+    model = make_pipeline(DictVectorizer(), LogisticRegression()).fit(X, planted[1])
+    expected = explain_ranking(model, X[:2], k=1, background=X)
+    assert explain_ranking(model, X[:2], k=1, background=iter(X)) == expected
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, as_objects, as_records])
