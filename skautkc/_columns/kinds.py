@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self
@@ -20,7 +21,7 @@ from skautkc._columns.readers import (
 )
 from skautkc._columns.rows import DATE_TYPE, Column, RawRows, as_strings, is_gap
 from skautkc._columns.text import UNSPACED, TextReader, hash_strings
-from skautkc._validation import is_auto
+from skautkc._validation import is_auto, list_labels
 from skautkc._warn import warn_user
 from skautkc._written import (
     GAP_WORDS,
@@ -33,6 +34,7 @@ from skautkc._written import (
 )
 
 Reader = NumberReader | DateReader | CategoryReader | TextReader | Ignored
+Columns = Sequence[str | int] | str | None  # as the user names those of a kind
 
 # Fewer values than this can all differ, or all be numbers, by chance.
 _MANY = 20
@@ -109,7 +111,8 @@ def _positions(chosen: object, parameter: str, X: RawRows) -> frozenset[int]:
         elif isinstance(item, Integral) and -X.n_columns <= int(item) < X.n_columns:
             positions.add(int(item) % X.n_columns)
         else:
-            known = f"X has {X.n_columns} columns" + ("" if by_name else ", which have no names")
+            names = "which have no names" if X.names is None else list_labels(X.names, limit=10)
+            known = f"X has {X.n_columns} columns, {names}"
             raise ValueError(f"{parameter} names {item!r}, which is not a column: {known}.")
     return frozenset(positions)
 

@@ -10,13 +10,10 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from skautkc._validation import check_flag, list_labels
+from skautkc._vision import IMAGE_SUFFIXES
 from skautkc._warn import warn_user
 from skautkc.datasets._labels import lookalike_groups
 
-_IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".gif", ".bmp", ".webp", ".avif"),
-    *(".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm"),
-)
 # Photographs that Pillow cannot decode. Unlike a stray text file, their owner would miss them.
 _UNDECODABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
@@ -77,7 +74,7 @@ def load_image_folder(
     if not images and not loose_images:
         raise ValueError(
             f"{root} holds no images. Expected a folder for each class, with files that end in "
-            f"{', '.join(_IMAGE_SUFFIXES)}."
+            f"{', '.join(IMAGE_SUFFIXES)}."
         )
     _check_for_splits(root, images)
 
@@ -102,7 +99,7 @@ def list_images(folder: Path) -> list[str]:
     return _with_suffix(_walk(folder))
 
 
-def _with_suffix(paths: Iterable[str], suffixes: tuple[str, ...] = _IMAGE_SUFFIXES) -> list[str]:
+def _with_suffix(paths: Iterable[str], suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
     return [path for path in paths if path.lower().endswith(suffixes)]
 
 

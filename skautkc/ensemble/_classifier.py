@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skautkc._blocks import row_slices
 from skautkc._codebook import Codebook, check_codebook
-from skautkc._columns import ColumnChoices, Encoder, RawRows, Table, check_rows
+from skautkc._columns import ColumnChoices, Columns, Encoder, RawRows, Table, check_rows
 from skautkc._columns.scaling import Scaling
 from skautkc._held_out import (
     check_groups,
@@ -56,7 +56,6 @@ from skautkc.ensemble._members import (
 from skautkc.ensemble._task import Device, FeatureScaler, Folds, Task, merge_copies
 from skautkc.metrics import autkc_score
 
-Columns = str | Sequence[str | int] | None
 # The names are part of the stored format.
 BUILT_IN: dict[str, Member] = {
     "network": Network(),

@@ -1,7 +1,7 @@
 """Scorers for scikit-learn's searches and cross-validation."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -39,7 +39,7 @@ class AUTKCScorer:
     response_method: ResponseMethod
     as_dict: bool = False
     reciprocal_rank: bool = False
-    sample_weight_request: bool | str | None = True
+    sample_weight_request: bool | str | None = field(default=True, init=False)
 
     def __post_init__(self) -> None:
         check_options(average=self.average, ties=self.ties)

@@ -219,7 +219,7 @@ class NeuralClassifier(TrainingParameters):
 
         labels, is_first = check_labels(y, len(X), "y"), not self.__sklearn_is_fitted__()
         if check_codebook(self.codebook) is not None and classes is not None:
-            classes = self._classes_of(check_labels(classes, len(as_array(classes)), "classes"))[0]
+            classes = self._classes_of(check_labels(classes, None, "classes"))[0]
         elif self.codebook is not None and is_first:
             classes = self._classes_of(labels)[0]
         self.classes_ = partial_fit_classes(classes, None if is_first else self.classes_)

@@ -84,18 +84,19 @@ class Settings:
         self.patience = check_count(patience, "n_iter_no_change") if model.early_stopping else None
 
         # The losses. An instance has no k, and a warm start no warm-up.
-        self.k = check_count(chosen["k"], "k") if isinstance(model.loss, str) else None
+        loss = _loss_name(model)
+        self.k = None if loss is None else check_count(chosen["k"], "k")
         smoothing = check_number(chosen["label_smoothing"], "label_smoothing", at_least=0, below=1)
         mixed_in = check_number(chosen["cross_entropy_weight"], "cross_entropy_weight", at_least=0)
         warmup = count_warmup(chosen["cross_entropy_epochs"], self.max_epochs)
-        if model.loss == "cross_entropy":
+        if loss == "cross_entropy":
             warmup, mixed_in = 0, 0.0
         self.label_smoothing, self.cross_entropy_weight = smoothing, mixed_in
         self.cross_entropy_epochs = 0 if is_fitted and not is_stream else warmup
         self.warmup_criterion = CrossEntropyLoss(label_smoothing=smoothing, reduction="none")
         self.criterion = _make_criterion(model, self.k, smoothing, mixed_in)
         # An instance, or a loss that draws noise, cannot be stacked or given a sample of classes.
-        self.is_plain_loss = isinstance(model.loss, str) and model.loss != "noised_top_k_hinge"
+        self.is_plain_loss = loss not in (None, "noised_top_k_hinge")
 
         # The steps.
         self.lr = check_number(chosen["lr"], "lr", above=0)
@@ -160,13 +161,17 @@ class Settings:
             )
 
 
+def _loss_name(model: "NeuralClassifier") -> str | None:
+    return model.loss if isinstance(model.loss, str) else None
+
+
 def _adjusted(model: "NeuralClassifier", suggested: Values) -> Values:
     """The suggestions for the input, changed to suit the user's other parameters."""
     values = suggested | {"k": 5, "cross_entropy_weight": 0.3}
     values |= own_defaults(model.optimizer, needs_lr=is_auto(model.lr))
     if not is_auto(model.cross_entropy_epochs):
         values["cross_entropy_weight"] = 0.0
-    elif model.loss == "smooth_top_k_hinge":
+    elif _loss_name(model) == "smooth_top_k_hinge":
         # It pulls as hard on rows that are right as on wrong ones, and drowns a smaller share.
         values["cross_entropy_weight"] = 1.0
     if model.early_stopping:

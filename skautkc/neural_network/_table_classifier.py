@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skautkc._codebook import Codebook
-from skautkc._columns import ColumnChoices, Encoder, RawRows, Table, check_rows
+from skautkc._columns import ColumnChoices, Columns, Encoder, RawRows, Table, check_rows
 from skautkc._validation import check_count, check_flag, check_number, find_columns, is_auto
 from skautkc._warn import warn_user
 from skautkc.neural_network import _defaults
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
     from skautkc.neural_network._batches import Rows
 
-Columns = Sequence[str | int] | str | None
 _MAX_WEIGHTS = 500_000_000
 
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from skautkc._ranking.estimators import Inputs
 from skautkc._validation import as_array
+from skautkc._vision import IMAGE_SUFFIXES
 
 Image = np.ndarray | str | os.PathLike[str]
-
-_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
 def are_strings(X: Inputs) -> bool:
@@ -20,7 +19,7 @@ def are_strings(X: Inputs) -> bool:
 def are_images(X: Inputs) -> bool:
     if are_strings(X):
         return all(
-            str(row).lower().endswith(_IMAGE_SUFFIXES) and os.access(row, os.R_OK) for row in X
+            str(row).lower().endswith(IMAGE_SUFFIXES) and os.access(row, os.R_OK) for row in X
         )
     return isinstance(X, np.ndarray) and X.ndim == 4 and X.dtype == np.uint8
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 
@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skautkc._ranking.estimators import Inputs, Ranker, ResponseMethod, count_rows, fitted_classes
+from skautkc._ranking.estimators import (
+    Inputs,
+    Ranker,
+    ResponseMethod,
+    count_rows,
+    fitted_classes,
+    rereadable,
+)
 from skautkc._ranking.labels import (
     TrueLabels,
     are_probabilities,
@@ -145,7 +152,7 @@ class RankingDisplay:
         -------
         RankingDisplay
         """
-        X = list(X) if isinstance(X, Iterator) else X
+        X = rereadable(X)
         _check_options(count_rows(X) or 0, k, ties)
         classes = fitted_classes(estimator)
         ranked, ordered = predict_top_k(estimator, X, len(classes), response_method=response_method)

@@ -205,7 +205,7 @@ def test_an_empty_list_turns_a_kind_off(tickets):
     ("options", "message"),
     [
         ({"text_features": "body"}, r"write \['body'\]"),
-        ({"text_features": ["bdy"]}, "'bdy', which is not a column"),
+        ({"text_features": ["bdy"]}, "'bdy', which is not a column: .*'body'"),
         ({"categorical_features": [7]}, "X has 7 columns"),
         ({"categorical_features": [True]}, "mask of 1"),
         ({"categorical_features": ["body"], "text_features": [4]}, "'body' is in both"),
