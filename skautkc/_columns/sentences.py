@@ -52,14 +52,14 @@ _KNOWN_KEYS = frozenset(
     in_word_embedding_dimension out_channels kernel_sizes stride_sizes
     """.split()  # noqa: SIM905
 )
-_OWN = r"sentence_transformers\.([a-z_]+\.)*"
+_OWN = r"sentence_transformers\.([a-z_]+\.)*([A-Z]\w*\.)?"  # in 5.0, Dense is in the module Dense
 _KNOWN_VALUES = {
     "path": rf"{_FOLDER}[\w-]*",
     "type": rf"[\w-]*|{_OWN}(Transformer|StaticEmbedding|WordEmbeddings|BoW|CLIPModel|Pooling|Dense"
     r"|Normalize|LayerNorm|Dropout|WeightedLayerPooling|WordWeights|CNN|LSTM|Router|Asym)",
     "activation_function": r"\w*|torch\.nn\.(modules\.(activation|linear)\.)?"
     r"(Identity|Tanh|Sigmoid|ReLU|LeakyReLU|ELU|GELU|SiLU|Mish|Softplus)",
-    "tokenizer_class": rf"\w*(Tokenizer|TokenizerFast|Backend)|{_OWN}(\w+\.)?WhitespaceTokenizer",
+    "tokenizer_class": rf"\w*(Tokenizer|TokenizerFast|Backend)|{_OWN}WhitespaceTokenizer",
     "processor_class": r"\w*Processor",
     "method": r"forward|get_[a-z]+_features",
 }
