@@ -499,7 +499,7 @@ def test_settings_by_label_may_name_one_that_a_fold_lacks(small, blobs, params):
 
 
 def test_class_weights_of_another_type_are_refused(small, blobs):
-    with pytest.raises(ValueError, match="label '0', which is not of the type"):
+    with pytest.raises(ValueError, match="label '0', but the classes are 0, 1"):
         small(class_weight={"0": 2}).fit(*blobs)
 
 
